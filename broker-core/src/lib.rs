@@ -1,0 +1,1 @@
+//! An in-process Kafka cluster for tests and local development.

@@ -1,0 +1,1 @@
+//! Connections, metadata and the types that Semel's crates share.

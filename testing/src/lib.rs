@@ -1,0 +1,1 @@
+//! A test cluster and crash-testing tools for code that uses Semel.
