@@ -1,0 +1,211 @@
+//! Finding the records in a batch's bytes without copying them.
+
+use std::ops::Range;
+
+use super::{BatchError, BatchHeader, varint};
+
+/// A place among the records of one batch. It borrows nothing, so it can be stored beside their buffer.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RecordCursor {
+    position: usize,
+    index: i32,
+    count: i32,
+    last_offset_delta: i32,
+    failed: bool,
+}
+
+impl RecordCursor {
+    /// Starts at the first record of the batch with this header.
+    #[inline]
+    pub fn new(header: &BatchHeader) -> Self {
+        Self { count: header.record_count, last_offset_delta: header.last_offset_delta, ..Self::default() }
+    }
+
+    /// How many more records the header promises. It is a declared number: do not allocate by it.
+    #[inline]
+    pub fn remaining(&self) -> usize {
+        if self.failed { 0 } else { usize::try_from(self.count - self.index).unwrap_or(0) }
+    }
+
+    /// Finds the next record in `records`, which must be the same bytes on every call. Gives `None` after an error,
+    /// and when the declared count and the bytes run out together.
+    #[inline]
+    pub fn next(&mut self, records: &[u8]) -> Option<Result<RecordSpan, BatchError>> {
+        let rest = records.get(self.position..).unwrap_or_default();
+        if self.failed || self.index >= self.count || rest.is_empty() {
+            return self.finish(records).map(Err);
+        }
+        Some(match self.read(rest) {
+            Ok(span) => {
+                self.position = span.headers.end as usize;
+                self.index += 1;
+                Ok(span)
+            }
+            Err(cause) => {
+                self.failed = true;
+                Err(BatchError::BadRecord { index: self.index, cause })
+            }
+        })
+    }
+
+    #[cold]
+    fn finish(&mut self, records: &[u8]) -> Option<BatchError> {
+        if self.failed || (self.index == self.count && self.position == records.len()) {
+            return None;
+        }
+        self.failed = true;
+        Some(BatchError::CountMismatch { declared: self.count, bytes: records.len() })
+    }
+
+    #[inline]
+    fn read(&self, mut rest: &[u8]) -> Result<RecordSpan, &'static str> {
+        let available = rest.len();
+        let mut body = take_field(&mut rest).flatten().ok_or("its length does not fit the batch")?;
+        let end = u32::try_from(self.position + (available - rest.len())).map_err(|_| "it lies beyond 4 GiB")?;
+        let locate = |field: Option<&[u8]>, after: &[u8]| {
+            let end = end - after.len() as u32;
+            field.map_or(Extent::NULL, |field| Extent { start: end - field.len() as u32, end })
+        };
+
+        body.split_off_first().ok_or("it is empty")?;
+        let timestamp_delta = varint::take_i64(&mut body).ok_or("its timestamp is unreadable")?;
+        let offset_delta = varint::take_i32(&mut body)
+            .filter(|delta| (0..=self.last_offset_delta).contains(delta))
+            .ok_or("its offset is not among the batch's offsets")?;
+        let key = locate(take_field(&mut body).ok_or("its key does not fit")?, body);
+        let value = locate(take_field(&mut body).ok_or("its value does not fit")?, body);
+        check_headers(body)?;
+        Ok(RecordSpan { offset_delta, timestamp_delta, key, value, headers: locate(Some(body), &[]) })
+    }
+}
+
+/// The outer `None` is a length that is unreadable or too long; the inner one is null. Like Java, this takes any
+/// negative length for null.
+#[inline(always)]
+fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    match usize::try_from(varint::take_i32(bytes)?) {
+        Ok(len) => bytes.split_off(..len).map(Some),
+        Err(_) => Some(None),
+    }
+}
+
+#[inline]
+fn take_header<'a>(bytes: &mut &'a [u8]) -> Option<(&'a [u8], Option<&'a [u8]>)> {
+    Some((take_field(bytes)??, take_field(bytes)?))
+}
+
+#[inline]
+fn check_headers(mut block: &[u8]) -> Result<(), &'static str> {
+    let count = varint::take_i32(&mut block).filter(|&count| count >= 0).ok_or("its header count is unreadable")?;
+    for _ in 0..count {
+        take_header(&mut block).ok_or("a header does not fit, or has a null key")?;
+    }
+    if block.is_empty() { Ok(()) } else { Err("bytes follow its last header") }
+}
+
+/// A range of the records' bytes, or null.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Extent {
+    start: u32,
+    end: u32,
+}
+
+impl Extent {
+    /// No field ends at 0, since the record's length comes before it.
+    const NULL: Self = Self { start: 0, end: 0 };
+
+    #[inline]
+    fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+
+    #[inline]
+    fn nullable(self) -> Option<Range<usize>> {
+        (self.end != 0).then(|| self.range())
+    }
+}
+
+/// Where one record's parts lie. The methods that take `records` need the bytes that the cursor read, and may panic on
+/// others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RecordSpan {
+    /// For [`BatchHeader::offset_at`]. It lies between 0 and the batch's last offset delta.
+    pub offset_delta: i32,
+    /// For [`BatchHeader::timestamp_at`].
+    pub timestamp_delta: i64,
+    key: Extent,
+    value: Extent,
+    headers: Extent,
+}
+
+impl RecordSpan {
+    /// Where the key lies, unless it is null.
+    #[inline]
+    pub fn key_range(&self) -> Option<Range<usize>> {
+        self.key.nullable()
+    }
+
+    /// Where the value lies, unless it is null.
+    #[inline]
+    pub fn value_range(&self) -> Option<Range<usize>> {
+        self.value.nullable()
+    }
+
+    /// Where the block that [`Headers::new`] reads lies. The record ends with it.
+    #[inline]
+    pub fn headers_range(&self) -> Range<usize> {
+        self.headers.range()
+    }
+
+    /// The key, unless it is null.
+    #[inline]
+    pub fn key<'a>(&self, records: &'a [u8]) -> Option<&'a [u8]> {
+        self.key_range().map(|range| &records[range])
+    }
+
+    /// The value, unless it is null.
+    #[inline]
+    pub fn value<'a>(&self, records: &'a [u8]) -> Option<&'a [u8]> {
+        self.value_range().map(|range| &records[range])
+    }
+
+    /// The headers, in order.
+    #[inline]
+    pub fn headers<'a>(&self, records: &'a [u8]) -> Headers<'a> {
+        Headers::new(&records[self.headers_range()])
+    }
+}
+
+/// A record's header keys and values, parsed as they are asked for.
+#[derive(Clone, Debug, Default)]
+pub struct Headers<'a> {
+    rest: &'a [u8],
+    remaining: usize,
+}
+
+impl<'a> Headers<'a> {
+    /// Reads the bytes at [`RecordSpan::headers_range`], which the cursor has checked. On any other bytes the iterator
+    /// ends where they stop making sense.
+    #[inline]
+    pub fn new(mut block: &'a [u8]) -> Self {
+        let count = varint::take_i32(&mut block).and_then(|count| usize::try_from(count).ok()).unwrap_or(0);
+        Self { rest: block, remaining: count.min(block.len()) }
+    }
+}
+
+impl<'a> Iterator for Headers<'a> {
+    type Item = (&'a [u8], Option<&'a [u8]>);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        self.remaining = self.remaining.checked_sub(1)?;
+        take_header(&mut self.rest)
+    }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.remaining, Some(self.remaining))
+    }
+}
+
+impl ExactSizeIterator for Headers<'_> {}

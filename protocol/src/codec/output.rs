@@ -1,0 +1,87 @@
+//! The work buffer that every decoder writes to, and the one place that enforces the limit.
+
+use super::Fault;
+
+/// A larger buffer is not kept for the next batch.
+const KEEP_BYTES: usize = 4 << 20;
+
+/// Most formats do not tell their expanded size in advance. Expanding into a buffer that is already allocated and
+/// initialised, then copying out, costs one allocation of the exact size per batch.
+#[derive(Default)]
+pub(super) struct Output {
+    buffer: Vec<u8>,
+    len: usize,
+    limit: usize,
+}
+
+impl Output {
+    pub fn begin(&mut self, limit: usize) {
+        self.len = 0;
+        self.limit = limit;
+    }
+
+    pub fn written(&self) -> &[u8] {
+        &self.buffer[..self.len]
+    }
+
+    /// How many more bytes the limit allows.
+    pub fn allowance(&self) -> usize {
+        self.limit - self.len
+    }
+
+    /// What is written, and the room after it: `wanted` bytes or more, unless the limit allows fewer.
+    pub fn split(&mut self, wanted: usize) -> (&[u8], &mut [u8]) {
+        let needed = self.len + wanted.min(self.allowance());
+        if needed > self.buffer.len() {
+            if needed > self.buffer.capacity() {
+                let capacity = self.buffer.capacity().saturating_mul(2).clamp(needed, self.limit);
+                self.buffer.reserve_exact(capacity - self.buffer.len());
+            }
+            self.buffer.resize(needed, 0);
+        }
+        let end = self.buffer.len().min(self.limit);
+        let (written, room) = self.buffer[..end].split_at_mut(self.len);
+        (written, room)
+    }
+
+    pub fn room(&mut self, wanted: usize) -> &mut [u8] {
+        self.split(wanted).1
+    }
+
+    /// Counts the first `len` bytes of the room as written.
+    pub fn advance(&mut self, len: usize) {
+        self.len += len;
+    }
+
+    /// Counts `len` more bytes as written, and returns them for the caller to fill.
+    pub fn claim(&mut self, len: usize) -> Result<&mut [u8], Fault> {
+        if len > self.allowance() {
+            return Err(Fault::TooLarge);
+        }
+        let start = self.len;
+        self.room(len);
+        self.advance(len);
+        Ok(&mut self.buffer[start..self.len])
+    }
+
+    pub fn append(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+        self.claim(bytes.len())?.copy_from_slice(bytes);
+        Ok(())
+    }
+
+    pub fn finish(&mut self) -> Vec<u8> {
+        if self.buffer.len() <= KEEP_BYTES {
+            return self.written().to_vec();
+        }
+        let mut bytes = std::mem::take(&mut self.buffer);
+        bytes.truncate(self.len);
+        bytes.shrink_to_fit();
+        bytes
+    }
+
+    pub fn release_if_large(&mut self) {
+        if self.buffer.len() > KEEP_BYTES {
+            self.buffer = Vec::new();
+        }
+    }
+}
