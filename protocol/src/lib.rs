@@ -1,1 +1,20 @@
 //! Kafka's wire messages, record batches and codecs, for Semel.
+//!
+//! This crate does no I/O. It is a part of `semel`, which is the crate to depend on: nothing here is stable except
+//! what that one re-exports.
+
+#[macro_use]
+pub mod wire;
+
+pub mod batch;
+pub mod codec;
+pub mod frame;
+pub mod messages;
+
+mod api;
+mod error_code;
+mod ids;
+
+pub use api::{ApiKey, Request};
+pub use error_code::ErrorCode;
+pub use ids::{BrokerId, LeaderEpoch, Offset, ProducerEpoch, ProducerId, Sequence, TopicId, Uuid};
