@@ -14,6 +14,8 @@ pub mod messages;
 mod api;
 mod error_code;
 mod ids;
+#[cfg(test)]
+mod tests;
 
 pub use api::{ApiKey, Request};
 pub use error_code::ErrorCode;

@@ -48,6 +48,17 @@ macro_rules! messages {
                 Ok(message)
             }
         }
+
+        #[cfg(test)]
+        impl crate::tests::sample::Sample for $name {
+            fn sample(sampler: &mut crate::tests::sample::Sampler) -> Self {
+                let mut message = Self::default();
+                $(if sampler.has(first!($($versions,)? ..)) {
+                    message.$field = crate::tests::sample::Sample::sample(sampler);
+                })*
+                message
+            }
+        }
     )*};
 }
 
