@@ -47,9 +47,9 @@ fn their_records(header: &BatchHeader, records: &[Record]) -> Vec<theirs::Record
     records.iter().map(convert).collect()
 }
 
-/// The oracle keeps headers in a map, and reads a timestamp delta as 32 bits.
+/// The oracle keeps headers in a map, and its sums of timestamps must not overflow.
 fn records_that_both_can_hold() -> impl Strategy<Value = Vec<Record>> {
-    any_records(-1_000_000_000..1_000_000_000_i64).prop_map(|mut records| {
+    any_records(prop_oneof![-100..100_i64, -(1_i64 << 60)..1 << 60]).prop_map(|mut records| {
         for record in &mut records {
             let mut seen = BTreeSet::new();
             record.headers.retain(|(key, _)| seen.insert(key.clone()));
