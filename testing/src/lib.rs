@@ -1,1 +1,36 @@
-//! A test cluster and crash-testing tools for code that uses Semel.
+//! Tools for testing code that uses Semel, without Docker, a JVM or a port.
+//!
+//! - [`TestCluster`] runs Kafka brokers inside the test, and can lose, fail and delay their requests.
+//! - [`Instance`] is one simulated process, which a test can kill or freeze. It works against Apache Kafka too.
+//! - [`check`] compares what went in with what came out, for loss, duplicates and order.
+//!
+//! On tokio's paused clock, minutes of timeouts pass in milliseconds, and a test runs the same way every time.
+//!
+//! ```
+//! use semel_client::NewTopic;
+//! use semel_testing::{Api, TestCluster};
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), semel_client::Error> {
+//! let cluster = TestCluster::builder().brokers(3).start();
+//! let fault = cluster.next(Api::CreateTopics).lose_request();
+//!
+//! cluster.client().admin().create_topic(NewTopic::new("orders").partitions(6)).await?;
+//!
+//! assert_eq!(fault.hits(), 1);
+//! assert_eq!(cluster.partition("orders", 5).replicas.len(), 3);
+//! # Ok(())
+//! # }
+//! ```
+
+mod checker;
+mod cluster;
+mod instance;
+
+pub use checker::{Finding, Problem, Verdict, check};
+pub use cluster::TestCluster;
+pub use instance::{Instance, Killed, Task};
+pub use semel_broker_core::{
+    Api, BatchKind, Cluster, ClusterBuilder, CommittedOffset, Fault, FaultBuilder, GroupInfo, GroupStage, MemberInfo,
+    PartitionInfo, RecordStatus, Release, SeenRequest, StoredBatch, StoredRecord, TransactionInfo, TransactionVersion,
+};

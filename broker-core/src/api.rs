@@ -1,0 +1,69 @@
+//! The requests that the brokers serve.
+
+use semel_protocol::ApiKey;
+use semel_protocol::messages::*;
+
+use crate::requests::{Decoder, decode};
+
+macro_rules! apis {
+    ($($name:ident($request:ident), in_2_8: $max:expr;)*) => {
+        /// A kind of request, under Kafka's name for it.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[non_exhaustive]
+        pub enum Api {
+            $(#[doc = concat!("Kafka's `", stringify!($name), "` request.")] $name,)*
+        }
+
+        impl Api {
+            pub(crate) const ALL: &[Self] = &[$(Self::$name),*];
+
+            pub(crate) fn key(self) -> ApiKey {
+                match self {
+                    $(Self::$name => ApiKey::$name,)*
+                }
+            }
+
+            pub(crate) fn decoder(self) -> Decoder {
+                match self {
+                    $(Self::$name => decode::<$request>,)*
+                }
+            }
+
+            pub(crate) fn max_version_in_2_8(self) -> Option<i16> {
+                match self {
+                    $(Self::$name => $max,)*
+                }
+            }
+        }
+    };
+}
+
+apis! {
+    Produce(ProduceRequest), in_2_8: Some(9);
+    Fetch(FetchRequest), in_2_8: Some(12);
+    ListOffsets(ListOffsetsRequest), in_2_8: Some(6);
+    Metadata(MetadataRequest), in_2_8: Some(11);
+    OffsetCommit(OffsetCommitRequest), in_2_8: Some(8);
+    OffsetFetch(OffsetFetchRequest), in_2_8: Some(7);
+    FindCoordinator(FindCoordinatorRequest), in_2_8: Some(3);
+    JoinGroup(JoinGroupRequest), in_2_8: Some(7);
+    Heartbeat(HeartbeatRequest), in_2_8: Some(4);
+    LeaveGroup(LeaveGroupRequest), in_2_8: Some(4);
+    SyncGroup(SyncGroupRequest), in_2_8: Some(5);
+    ApiVersions(ApiVersionsRequest), in_2_8: Some(3);
+    CreateTopics(CreateTopicsRequest), in_2_8: Some(7);
+    DeleteTopics(DeleteTopicsRequest), in_2_8: Some(6);
+    InitProducerId(InitProducerIdRequest), in_2_8: Some(4);
+    OffsetForLeaderEpoch(OffsetForLeaderEpochRequest), in_2_8: Some(4);
+    AddPartitionsToTxn(AddPartitionsToTxnRequest), in_2_8: Some(3);
+    AddOffsetsToTxn(AddOffsetsToTxnRequest), in_2_8: Some(3);
+    EndTxn(EndTxnRequest), in_2_8: Some(3);
+    TxnOffsetCommit(TxnOffsetCommitRequest), in_2_8: Some(3);
+    DescribeTransactions(DescribeTransactionsRequest), in_2_8: None;
+}
+
+impl Api {
+    pub(crate) fn from_number(number: i16) -> Option<Self> {
+        Self::ALL.iter().copied().find(|api| api.key() as i16 == number)
+    }
+}

@@ -1,0 +1,125 @@
+//! Describing a cluster before it starts.
+
+use std::marker::PhantomData;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use super::Cluster;
+use crate::model::Model;
+use crate::settings::Settings;
+use crate::time::Time;
+use crate::{Api, Release, TransactionVersion};
+
+/// 2026-01-01T00:00:00Z. A fixed date keeps timestamps the same from run to run.
+const DEFAULT_START: Time = Time(1_767_225_600_000);
+
+#[derive(Clone, Debug)]
+struct TopicSpec {
+    name: String,
+    partitions: i32,
+    configs: Vec<(String, String)>,
+}
+
+/// Describes a cluster. `C` is what [`start`](Self::start) returns: a [`Cluster`], or a type that wraps one.
+#[derive(Clone, Debug)]
+#[must_use = "a cluster runs only after `start`"]
+pub struct ClusterBuilder<C = Cluster> {
+    settings: Settings,
+    topics: Vec<TopicSpec>,
+    start_time: Time,
+    output: PhantomData<fn() -> C>,
+}
+
+impl<C> Default for ClusterBuilder<C> {
+    fn default() -> Self {
+        Self { settings: Settings::default(), topics: Vec::new(), start_time: DEFAULT_START, output: PhantomData }
+    }
+}
+
+impl<C: From<Cluster>> ClusterBuilder<C> {
+    /// The number of brokers, whose ids count from 1. The default is one.
+    pub fn brokers(mut self, count: u16) -> Self {
+        self.settings.brokers = count;
+        self
+    }
+
+    /// Adds a topic. Partition 0 is led by broker 1, partition 1 by broker 2, and so on round the brokers.
+    pub fn topic(self, name: impl Into<String>, partitions: i32) -> Self {
+        self.topic_with(name, partitions, &[])
+    }
+
+    /// Adds a topic with configs. Those that have an effect are `max.message.bytes`, `message.timestamp.type`,
+    /// `min.insync.replicas`, and `cleanup.policy`, where `compact` makes keys compulsory.
+    pub fn topic_with(mut self, name: impl Into<String>, partitions: i32, configs: &[(&str, &str)]) -> Self {
+        let configs = configs.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
+        self.topics.push(TopicSpec { name: name.into(), partitions, configs });
+        self
+    }
+
+    /// The number of replicas of a topic that asks for none. The default is one per broker, up to three.
+    pub fn replication_factor(mut self, replicas: i16) -> Self {
+        self.settings.replication_factor = Some(replicas);
+        self
+    }
+
+    /// Creates an unknown topic, with this many partitions, when a client's Metadata request allows it.
+    pub fn auto_create_topics(mut self, partitions: i32) -> Self {
+        self.settings.auto_create_topics = true;
+        self.settings.default_partitions = partitions;
+        self
+    }
+
+    /// The finalized `transaction.version`. The default is [`V2`](TransactionVersion::V2).
+    pub fn transaction_version(mut self, version: TransactionVersion) -> Self {
+        self.settings.transaction_version = version;
+        self
+    }
+
+    /// Offers only the requests, versions and features of that release of Kafka.
+    pub fn release(mut self, release: Release) -> Self {
+        self.settings.release = release;
+        self
+    }
+
+    /// Caps one request's version. A cap below its oldest version removes the request.
+    pub fn max_version(mut self, api: Api, version: i16) -> Self {
+        self.settings.max_versions.insert(api, version);
+        self
+    }
+
+    /// Kafka's `group.min.session.timeout.ms`. The default is Kafka's 6 seconds.
+    pub fn min_session_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.min_session_timeout = timeout;
+        self
+    }
+
+    /// How long an empty group waits for more members after the first. The default is no time; Kafka's is 3 seconds.
+    pub fn initial_rebalance_delay(mut self, delay: Duration) -> Self {
+        self.settings.initial_rebalance_delay = delay;
+        self
+    }
+
+    /// What the brokers' wall clock reads at the start. The default is the start of 2026, in every run.
+    pub fn start_time(mut self, time: SystemTime) -> Self {
+        self.start_time = Time(0).after(time.duration_since(UNIX_EPOCH).unwrap_or_default());
+        self
+    }
+
+    /// Starts the brokers on the current tokio runtime.
+    ///
+    /// # Panics
+    ///
+    /// Outside a runtime, without brokers, or with a topic that Kafka would refuse.
+    #[track_caller]
+    pub fn start(mut self) -> C {
+        assert!(self.settings.brokers > 0, "a cluster needs at least one broker");
+        if !self.settings.release.has_features() {
+            self.settings.transaction_version = TransactionVersion::V1;
+        }
+        let cluster = Cluster::start(Model::new(self.settings, self.start_time));
+        for TopicSpec { name, partitions, configs } in &self.topics {
+            let configs: Vec<_> = configs.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+            cluster.create_topic_with(name, *partitions, &configs);
+        }
+        cluster.into()
+    }
+}

@@ -1,0 +1,261 @@
+//! Changing the cluster under its clients' feet.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use semel_protocol::batch::HEADER_LEN;
+use semel_protocol::{BrokerId, Offset, ProducerEpoch};
+
+use super::{Cluster, known_broker, no_partition};
+use crate::model::partition::Partition;
+use crate::model::transaction::{LAST_EPOCH, MarkerDelays};
+use crate::model::{Model, Refusal, TopicConfig, TopicPartition};
+use crate::time::Time;
+
+/// Topics and logs.
+impl Cluster {
+    /// Creates a topic, or panics if Kafka would refuse to.
+    #[track_caller]
+    pub fn create_topic(&self, name: &str, partitions: i32) {
+        self.create_topic_with(name, partitions, &[]);
+    }
+
+    /// Creates a topic with the configs that [`ClusterBuilder::topic_with`](crate::ClusterBuilder::topic_with) takes.
+    #[track_caller]
+    pub fn create_topic_with(&self, name: &str, partitions: i32, configs: &[(&str, &str)]) {
+        self.control(|model| {
+            let config = TopicConfig::parse(configs.iter().map(|&(name, value)| (name, Some(value))));
+            config.and_then(|config| model.create_topic(name, partitions, config)).map_err(
+                |Refusal { code, message }| {
+                    format!("cannot create topic {name:?}: {}", message.unwrap_or_else(|| code.to_string()))
+                },
+            )
+        });
+    }
+
+    /// Deletes a topic. A new one of the same name has another id.
+    #[track_caller]
+    pub fn delete_topic(&self, name: &str) {
+        self.control(|model| model.delete_topic(name).map_err(|_| format!("the cluster has no topic {name:?}")));
+    }
+
+    /// Moves the start of a partition's log up to `offset`, as retention does, but not past its end.
+    #[track_caller]
+    pub fn delete_records_before(&self, topic: &str, partition: i32, offset: Offset) {
+        self.control_partition(topic, partition, |partition, _| partition.delete_before(offset));
+    }
+
+    /// Appends encoded record batches, markers included, without the checks of Produce, and returns the first offset.
+    ///
+    /// Their base offsets and leader epochs are overwritten. Bytes that are not whole batches with sound CRCs are
+    /// served as they are, and take one offset.
+    ///
+    /// # Panics
+    ///
+    /// If `bytes` is shorter than a batch's header.
+    #[track_caller]
+    pub fn append_raw(&self, topic: &str, partition: i32, bytes: impl Into<Bytes>) -> Offset {
+        let bytes = bytes.into();
+        assert!(bytes.len() >= HEADER_LEN, "a batch has at least {HEADER_LEN} bytes, not {}", bytes.len());
+        self.control_partition(topic, partition, |partition, now| {
+            let first = partition.log.end();
+            partition.append_unchecked(bytes, now);
+            first
+        })
+    }
+
+    /// Removes the records of the batch that holds `offset` and leaves its header, as compaction does.
+    ///
+    /// An abort marker takes the records of its transaction with it, since compaction never leaves them without it.
+    #[track_caller]
+    pub fn empty_batch(&self, topic: &str, partition: i32, offset: Offset) {
+        let found = self.control_partition(topic, partition, |partition, _| partition.empty_batch(offset));
+        assert!(found.is_some(), "partition {partition} of topic {topic:?} has no batch at offset {offset}");
+    }
+
+    /// Makes a partition forget every producer's epoch and sequences, as a day without writes does.
+    #[track_caller]
+    pub fn forget_producers(&self, topic: &str, partition: i32) {
+        self.control_partition(topic, partition, |partition, _| partition.producers.forget_all());
+    }
+}
+
+/// Brokers and their roles.
+impl Cluster {
+    /// Makes a running broker a partition's leader, in a new leader epoch. It takes over a replica if it has none.
+    #[track_caller]
+    pub fn move_leader(&self, topic: &str, partition: i32, to: BrokerId) {
+        let to = self.control(|model| running_broker(model, to));
+        self.control_partition(topic, partition, |partition, _| partition.move_leader(to));
+    }
+
+    /// Makes a running broker a group's coordinator. Members stay, and requests that wait get NOT_COORDINATOR.
+    ///
+    /// As in Kafka, one group in 50 shares a partition of the internal topic with this one, and moves along.
+    #[track_caller]
+    pub fn move_group_coordinator(&self, group: &str, to: BrokerId) {
+        self.control(|model| running_broker(model, to).map(|to| model.move_group_coordinator(group, to)));
+    }
+
+    /// Makes a running broker a transactional id's coordinator. One id in 50 moves along.
+    #[track_caller]
+    pub fn move_transaction_coordinator(&self, transactional_id: &str, to: BrokerId) {
+        self.control(|model| {
+            running_broker(model, to).map(|to| model.move_transaction_coordinator(transactional_id, to))
+        });
+    }
+
+    /// Stops a broker and closes its connections. Other brokers take over its roles, where they have a replica.
+    #[track_caller]
+    pub fn stop_broker(&self, broker: BrokerId) {
+        self.apply_or_panic(|machine| {
+            let broker = known_broker(&machine.model, broker)?;
+            machine.drop_clients_of(broker);
+            machine.model.set_broker_running(broker, false);
+            Ok(())
+        });
+    }
+
+    /// Starts a stopped broker. It takes only the roles that nobody holds, and remembers one batch per producer.
+    #[track_caller]
+    pub fn start_broker(&self, broker: BrokerId) {
+        self.control(|model| known_broker(model, broker).map(|broker| model.set_broker_running(broker, true)));
+    }
+
+    /// Stops and starts a broker so quickly that it keeps its roles. It closes its connections, leads in new epochs,
+    /// and remembers one batch per producer instead of five.
+    #[track_caller]
+    pub fn restart_broker(&self, broker: BrokerId) {
+        self.apply_or_panic(|machine| {
+            let broker = known_broker(&machine.model, broker)?;
+            machine.drop_clients_of(broker);
+            machine.model.restart_broker(broker);
+            machine.model.set_broker_running(broker, true);
+            Ok(())
+        });
+    }
+}
+
+/// Transactions and groups.
+impl Cluster {
+    /// Sets how long after a transaction's decision its markers are written. The default is 1 ms.
+    pub fn delay_markers(&self, delay: Duration) {
+        self.change_marker_delays(|delays| delays.general = delay);
+    }
+
+    /// Sets that delay for one partition, so that a transaction shows in the others first.
+    #[track_caller]
+    pub fn delay_markers_on(&self, topic: &str, partition: i32, delay: Duration) {
+        self.control_partition(topic, partition, |_, _| ());
+        self.change_marker_delays(|delays| {
+            _ = delays.by_partition.insert(TopicPartition::new(topic, partition), delay)
+        });
+    }
+
+    /// Writes no marker until [`release_markers`](Self::release_markers).
+    pub fn hold_markers(&self) {
+        self.change_marker_delays(|delays| *delays = MarkerDelays { general: Duration::MAX, ..Default::default() });
+    }
+
+    /// Writes every marker that waits, and goes back to the default delay.
+    pub fn release_markers(&self) {
+        self.change_marker_delays(|delays| *delays = MarkerDelays { general: Duration::ZERO, ..Default::default() });
+        self.change_marker_delays(|delays| *delays = MarkerDelays::default());
+    }
+
+    /// Aborts an open transaction now, as its timeout would.
+    ///
+    /// # Panics
+    ///
+    /// If the id has no open transaction.
+    #[track_caller]
+    pub fn time_out_transaction(&self, transactional_id: &str) {
+        let is_open = self.transaction(transactional_id).is_some_and(|transaction| transaction.is_open);
+        assert!(is_open, "transactional id {transactional_id:?} has no open transaction");
+        self.driver.apply(|machine| machine.model.time_out_transaction(transactional_id));
+    }
+
+    /// Sets a transactional id's epoch, so that its next producer starts one above. At 32766 the epochs have run out,
+    /// and the next bump brings a new producer id.
+    ///
+    /// # Panics
+    ///
+    /// If the epoch is negative or above 32766.
+    #[track_caller]
+    pub fn set_transaction_epoch(&self, transactional_id: &str, epoch: i16) {
+        self.control(|model| {
+            let epoch = usable_epoch(epoch)?;
+            model.ensure_transaction(transactional_id);
+            let set = model.update_transaction(transactional_id, |transaction, _, _| {
+                transaction.producer.epoch = epoch;
+                Ok(())
+            });
+            set.map_err(|_| format!("{transactional_id:?} is not a valid transactional id"))
+        });
+    }
+
+    /// Starts each later producer without a transactional id at this epoch instead of 0, which brings its own bumps
+    /// near overflow.
+    ///
+    /// # Panics
+    ///
+    /// If the epoch is negative or above 32766.
+    #[track_caller]
+    pub fn set_idempotent_epoch(&self, epoch: i16) {
+        self.control(|model| usable_epoch(epoch).map(|epoch| model.first_idempotent_epoch = epoch));
+    }
+
+    /// Calls on every member of a group to join again.
+    #[track_caller]
+    pub fn rebalance_group(&self, group: &str) {
+        self.control(|model| {
+            let started = model.update_group(group, |group, now| group.start_rebalance(now));
+            started.ok_or_else(|| format!("the cluster has no group {group:?}"))
+        });
+    }
+
+    /// Removes a member from its group, as the end of its session does.
+    #[track_caller]
+    pub fn evict_member(&self, group: &str, member_id: &str) {
+        self.control(|model| {
+            let is_member = model.groups.get(group).is_some_and(|group| group.members.contains_key(member_id));
+            let evicted = model.update_group(group, |group, now| group.evict(member_id, now));
+            evicted.filter(|()| is_member).ok_or_else(|| format!("group {group:?} has no member {member_id:?}"))
+        });
+    }
+}
+
+impl Cluster {
+    #[track_caller]
+    fn control<T>(&self, change: impl FnOnce(&mut Model) -> Result<T, String>) -> T {
+        self.apply_or_panic(|machine| change(&mut machine.model))
+    }
+
+    #[track_caller]
+    fn control_partition<T>(&self, topic: &str, index: i32, change: impl FnOnce(&mut Partition, Time) -> T) -> T {
+        self.control(|model| {
+            let partition = model.topics.partition_mut(topic, index).map_err(|_| no_partition(topic, index))?;
+            let result = change(partition, model.now);
+            model.logs_changed = true;
+            model.revisit_transactions();
+            Ok(result)
+        })
+    }
+
+    fn change_marker_delays(&self, change: impl FnOnce(&mut MarkerDelays)) {
+        self.driver.apply(|machine| {
+            change(&mut machine.model.marker_delays);
+            machine.model.revisit_transactions();
+        });
+    }
+}
+
+fn running_broker(model: &Model, id: BrokerId) -> Result<BrokerId, String> {
+    let broker = known_broker(model, id)?;
+    if model.brokers.is_running(broker) { Ok(broker) } else { Err(format!("broker {id} is stopped")) }
+}
+
+fn usable_epoch(epoch: i16) -> Result<ProducerEpoch, String> {
+    let usable = ProducerEpoch(epoch).known().filter(|epoch| *epoch <= LAST_EPOCH);
+    usable.ok_or_else(|| format!("a producer's epoch is from 0 to {LAST_EPOCH}, not {epoch}"))
+}

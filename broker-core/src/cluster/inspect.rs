@@ -1,0 +1,240 @@
+//! Looking at partitions, groups, transactions and the requests seen.
+
+use std::collections::BTreeMap;
+
+use semel_protocol::messages::{ConsumerPayload, ConsumerProtocolAssignment};
+use semel_protocol::{BrokerId, Offset};
+
+use super::{Cluster, no_partition};
+use crate::model::group::{ClassicGroup, Member, Stage};
+use crate::model::transaction::{Participant, Phase, Transaction};
+use crate::model::{Commit, TopicPartition};
+use crate::{Api, SeenRequest};
+
+/// A partition's leadership and offsets.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PartitionInfo {
+    /// `None` while every replica's broker is stopped.
+    pub leader: Option<BrokerId>,
+    /// Rises with each change of leader.
+    pub leader_epoch: i32,
+    /// The brokers that hold it.
+    pub replicas: Vec<BrokerId>,
+    /// Those of them that are up to date.
+    pub in_sync_replicas: Vec<BrokerId>,
+    /// The first offset that can be fetched.
+    pub log_start_offset: Offset,
+    /// Where a read_uncommitted consumer stops.
+    pub high_watermark: Offset,
+    /// Where a read_committed consumer stops.
+    pub last_stable_offset: Offset,
+}
+
+/// Where a group is in its cycle of rebalances.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GroupStage {
+    /// It has no members.
+    Empty,
+    /// Members are joining.
+    PreparingRebalance,
+    /// The leader is assigning.
+    CompletingRebalance,
+    /// Every member has an assignment.
+    Stable,
+}
+
+/// A consumer group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupInfo {
+    /// Where it is in its cycle.
+    pub stage: GroupStage,
+    /// The number of rebalances that it has been through.
+    pub generation: i32,
+    /// The assignor that the members agreed on.
+    pub protocol: Option<String>,
+    /// The member that assigns.
+    pub leader: Option<String>,
+    /// Its members, in order of id.
+    pub members: Vec<MemberInfo>,
+}
+
+/// A member of a consumer group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemberInfo {
+    /// The id that the coordinator gave it.
+    pub member_id: String,
+    /// Set for a static member.
+    pub instance_id: Option<String>,
+    /// The client id that it joined with.
+    pub client_id: String,
+    /// The topics and partitions that the leader last gave it.
+    pub assignment: Vec<(String, i32)>,
+}
+
+/// A group's progress in one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CommittedOffset {
+    /// The next offset to read.
+    pub offset: Offset,
+    /// The leader epoch of the last record read, if the client gave it.
+    pub leader_epoch: Option<i32>,
+    /// The text stored with it.
+    pub metadata: String,
+}
+
+/// A transactional id.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TransactionInfo {
+    /// The id itself.
+    pub transactional_id: String,
+    /// The producer id that it maps to now.
+    pub producer_id: i64,
+    /// The only epoch that is not fenced.
+    pub producer_epoch: i16,
+    /// Whether a transaction has begun and is not yet decided.
+    pub is_open: bool,
+    /// The topics and partitions of its transaction that have no marker yet.
+    pub partitions: Vec<(String, i32)>,
+    /// The groups whose offsets are in its transaction and have no marker yet.
+    pub groups: Vec<String>,
+}
+
+/// Inspection.
+impl Cluster {
+    /// A partition's leadership and offsets.
+    #[track_caller]
+    pub fn partition(&self, topic: &str, partition: i32) -> PartitionInfo {
+        self.apply_or_panic(|machine| {
+            let found = machine.model.topics.partition(topic, partition).map_err(|_| no_partition(topic, partition))?;
+            Ok(PartitionInfo {
+                leader: found.leader(),
+                leader_epoch: found.epochs.current().0,
+                replicas: found.replicas.all(),
+                in_sync_replicas: found.replicas.in_sync(),
+                log_start_offset: found.log.start(),
+                high_watermark: found.high_watermark(),
+                last_stable_offset: found.last_stable_offset(),
+            })
+        })
+    }
+
+    /// A group, if anyone has joined it or committed in its name.
+    pub fn group(&self, group: &str) -> Option<GroupInfo> {
+        self.driver.apply(|machine| machine.model.groups.get(group).map(describe_group))
+    }
+
+    /// The broker that coordinates a group.
+    pub fn group_coordinator(&self, group: &str) -> BrokerId {
+        self.driver.apply(|machine| machine.model.group_coordinators.of(group))
+    }
+
+    /// A group's offsets by topic and partition. A transaction's show once it is decided, ahead of its markers.
+    pub fn committed_offsets(&self, group: &str) -> BTreeMap<(String, i32), CommittedOffset> {
+        self.driver.apply(|machine| {
+            let mut offsets = machine.model.offsets.get(group).cloned().unwrap_or_default();
+            for (producer, decision) in machine.model.decisions_under_way(&Participant::Group(group.to_owned())) {
+                offsets.settle(producer, decision);
+            }
+            offsets.iter().map(|(partition, commit)| (pair(partition), describe_commit(commit))).collect()
+        })
+    }
+
+    /// One offset of [`committed_offsets`](Self::committed_offsets).
+    pub fn committed_offset(&self, group: &str, topic: &str, partition: i32) -> Option<Offset> {
+        self.committed_offsets(group).get(&(topic.to_owned(), partition)).map(|committed| committed.offset)
+    }
+
+    /// A transactional id, if a producer has used it.
+    pub fn transaction(&self, transactional_id: &str) -> Option<TransactionInfo> {
+        self.driver
+            .apply(|machine| Some(describe_transaction(transactional_id, machine.model.transaction(transactional_id)?)))
+    }
+
+    /// The transactions that have begun and are not yet decided, in order of id.
+    pub fn open_transactions(&self) -> Vec<TransactionInfo> {
+        self.driver.apply(|machine| {
+            let open = machine.model.transactions.iter().filter(|(_, transaction)| transaction.phase == Phase::Ongoing);
+            open.map(|(id, transaction)| describe_transaction(id, transaction)).collect()
+        })
+    }
+
+    /// The broker that coordinates a transactional id.
+    pub fn transaction_coordinator(&self, transactional_id: &str) -> BrokerId {
+        self.driver.apply(|machine| machine.model.transaction_coordinators.of(transactional_id))
+    }
+
+    /// The latest 10,000 requests, oldest first.
+    pub fn requests(&self) -> Vec<SeenRequest> {
+        self.driver.apply(|machine| machine.history.latest().cloned().collect())
+    }
+
+    /// How many requests of this kind have arrived since the start.
+    pub fn request_count(&self, api: Api) -> usize {
+        self.driver.apply(|machine| machine.history.count(api))
+    }
+
+    /// How many connections the brokers hold. One whose client has left counts until its request is finished.
+    pub fn connection_count(&self) -> usize {
+        self.driver.apply(|machine| machine.connection_count())
+    }
+}
+
+fn pair(partition: &TopicPartition) -> (String, i32) {
+    (partition.topic.clone(), partition.partition)
+}
+
+fn describe_commit(commit: &Commit) -> CommittedOffset {
+    let leader_epoch = commit.leader_epoch.known().map(|epoch| epoch.0);
+    CommittedOffset { offset: commit.offset, leader_epoch, metadata: commit.metadata.clone() }
+}
+
+fn describe_group(group: &ClassicGroup) -> GroupInfo {
+    GroupInfo {
+        stage: match group.stage {
+            Stage::Empty => GroupStage::Empty,
+            Stage::Preparing { .. } => GroupStage::PreparingRebalance,
+            Stage::Completing => GroupStage::CompletingRebalance,
+            Stage::Stable => GroupStage::Stable,
+        },
+        generation: group.generation,
+        protocol: group.protocol_name.clone(),
+        leader: group.leader.clone(),
+        members: group.members.iter().map(|(id, member)| describe_member(id, member)).collect(),
+    }
+}
+
+fn describe_member(id: &str, member: &Member) -> MemberInfo {
+    // To the coordinator an assignment is only bytes, and those of another protocol than `consumer` name no partition.
+    let topics = ConsumerProtocolAssignment::decode(member.assignment.clone()).unwrap_or_default().assigned_partitions;
+    let pairs = topics.iter().flat_map(|each| each.partitions.iter().map(|partition| (each.topic.clone(), *partition)));
+    MemberInfo {
+        member_id: id.to_owned(),
+        instance_id: member.profile.instance_id.clone(),
+        client_id: member.profile.client_id.clone(),
+        assignment: pairs.collect(),
+    }
+}
+
+fn describe_transaction(id: &str, transaction: &Transaction) -> TransactionInfo {
+    let (mut partitions, mut groups) = (Vec::new(), Vec::new());
+    for participant in &transaction.participants {
+        match participant {
+            Participant::Partition(partition) => partitions.push(pair(partition)),
+            Participant::Group(group) => groups.push(group.clone()),
+        }
+    }
+    TransactionInfo {
+        transactional_id: id.to_owned(),
+        producer_id: transaction.producer.id.0,
+        producer_epoch: transaction.producer.epoch.0,
+        is_open: transaction.phase == Phase::Ongoing,
+        partitions,
+        groups,
+    }
+}

@@ -1,0 +1,164 @@
+//! The handle on a running cluster, and the two ways to connect to it.
+
+mod builder;
+mod controls;
+mod faults;
+mod inspect;
+mod records;
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{fmt, io};
+
+use parking_lot::Mutex;
+use semel_protocol::BrokerId;
+use tokio::io::DuplexStream;
+use tokio::net::TcpListener;
+use tokio::runtime::Handle;
+use tokio::task::JoinSet;
+
+pub use self::builder::ClusterBuilder;
+pub use self::faults::{Fault, FaultBuilder};
+pub use self::inspect::{CommittedOffset, GroupInfo, GroupStage, MemberInfo, PartitionInfo, TransactionInfo};
+pub use self::records::{BatchKind, RecordStatus, StoredBatch, StoredRecord};
+use crate::driver::Driver;
+use crate::machine::Machine;
+use crate::model::Model;
+use crate::requests::{Endpoint, Endpoints};
+use crate::time::Time;
+
+/// How much a pipe holds in each direction before its writer waits, as a socket's buffer does.
+const PIPE_BYTES: usize = 1 << 20;
+const PIPE_PORT: u16 = 9092;
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
+
+/// Kafka brokers that run inside this process. They stop when the last clone is dropped.
+///
+/// # Panics
+///
+/// A cluster is a test's tool, so a method that is given a broker, topic or partition that does not exist panics with
+/// its name.
+#[derive(Clone)]
+pub struct Cluster {
+    driver: Arc<Driver>,
+    pipes: Endpoints,
+    runtime: Handle,
+    tasks: Arc<Mutex<JoinSet<()>>>,
+}
+
+impl Cluster {
+    /// Starts describing a cluster.
+    pub fn builder() -> ClusterBuilder {
+        ClusterBuilder::default()
+    }
+
+    #[track_caller]
+    fn start(model: Model) -> Self {
+        // No resolver answers for `.invalid`, so these names cannot lead anywhere else.
+        let pipe = |broker| (broker, Endpoint { host: format!("broker-{broker}.invalid"), port: PIPE_PORT });
+        let pipes = Arc::new(model.brokers.all().into_iter().map(pipe).collect());
+        let runtime = Handle::current();
+        let cluster = Self { driver: Driver::new(Machine::new(model)), pipes, runtime, tasks: Arc::default() };
+        cluster.spawn(cluster.driver.clone().run_timers());
+        cluster
+    }
+
+    /// The addresses that [`open_pipe`](Self::open_pipe) takes, as `host:port` separated by commas.
+    pub fn pipe_addresses(&self) -> String {
+        bootstrap_list(&self.pipes)
+    }
+
+    /// Connects to a broker in memory. An unknown address or a stopped broker refuses.
+    pub fn open_pipe(&self, host: &str, port: u16) -> io::Result<DuplexStream> {
+        let refuse = |why: &str| io::Error::new(io::ErrorKind::ConnectionRefused, why);
+        let found = self.pipes.iter().find(|(_, endpoint)| endpoint.host == host && endpoint.port == port);
+        let (&broker, _) = found.ok_or_else(|| refuse("no broker of the embedded cluster has this address"))?;
+        let (ours, theirs) = tokio::io::duplex(PIPE_BYTES);
+        self.spawn(
+            self.driver.accept(broker, self.pipes.clone(), ours).ok_or_else(|| refuse("the broker is stopped"))?,
+        );
+        Ok(theirs)
+    }
+
+    /// Serves each broker on a free port of 127.0.0.1 too, and returns the list to bootstrap from.
+    ///
+    /// Sockets need the real clock: a paused one jumps to the next timeout while bytes are on their way. A stopped
+    /// broker keeps its port, and closes each connection at once.
+    pub fn listen(&self) -> io::Result<String> {
+        let _runtime = self.runtime.enter();
+        let mut listeners = Vec::new();
+        let mut endpoints = Endpoints::default();
+        for &broker in self.pipes.keys() {
+            let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+            listener.set_nonblocking(true)?;
+            let address = listener.local_addr()?;
+            Arc::make_mut(&mut endpoints)
+                .insert(broker, Endpoint { host: address.ip().to_string(), port: address.port() });
+            listeners.push((broker, TcpListener::from_std(listener)?));
+        }
+        for (broker, listener) in listeners {
+            self.spawn(accept_sockets(self.driver.clone(), broker, endpoints.clone(), listener));
+        }
+        Ok(bootstrap_list(&endpoints))
+    }
+
+    /// The brokers' wall clock, which advances with tokio's.
+    pub fn wall_time(&self) -> SystemTime {
+        UNIX_EPOCH + self.driver.now().since(Time(0))
+    }
+
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let mut tasks = self.tasks.lock();
+        reap(&mut tasks);
+        tasks.spawn_on(task, &self.runtime);
+    }
+
+    /// Panics where the test called, not inside the lock.
+    #[track_caller]
+    fn apply_or_panic<T>(&self, event: impl FnOnce(&mut Machine) -> Result<T, String>) -> T {
+        match self.driver.apply(event) {
+            Ok(value) => value,
+            Err(mistake) => panic!("{mistake}"),
+        }
+    }
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cluster").field("brokers", &self.pipes.len()).finish_non_exhaustive()
+    }
+}
+
+async fn accept_sockets(driver: Arc<Driver>, broker: BrokerId, endpoints: Endpoints, listener: TcpListener) {
+    let mut connections = JoinSet::new();
+    loop {
+        match listener.accept().await.and_then(|(socket, _)| socket.set_nodelay(true).map(|()| socket)) {
+            Ok(socket) => connections.extend(driver.accept(broker, endpoints.clone(), socket)),
+            Err(error) => {
+                tracing::warn!(%error, %broker, "cannot accept a connection");
+                tokio::time::sleep(ACCEPT_BACKOFF).await;
+            }
+        }
+        reap(&mut connections);
+    }
+}
+
+/// A set keeps each finished task until it is asked for.
+fn reap(tasks: &mut JoinSet<()>) {
+    while tasks.try_join_next().is_some() {}
+}
+
+fn bootstrap_list(endpoints: &Endpoints) -> String {
+    endpoints.values().map(|Endpoint { host, port }| format!("{host}:{port}")).collect::<Vec<_>>().join(",")
+}
+
+fn no_partition(topic: &str, partition: i32) -> String {
+    format!("the cluster has no partition {partition} of topic {topic:?}")
+}
+
+fn known_broker(model: &Model, id: BrokerId) -> Result<BrokerId, String> {
+    let count = model.settings.brokers;
+    let found = Some(id).filter(|broker| model.brokers.exists(*broker));
+    found.ok_or_else(|| format!("the cluster has no broker {id}: its ids are 1 to {count}"))
+}

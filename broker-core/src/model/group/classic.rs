@@ -1,0 +1,205 @@
+//! A group on the classic protocol: its members, their sessions, and the checks on their requests.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use semel_protocol::ErrorCode;
+
+use super::member::{Answer, Identity, Member, Synced};
+use crate::model::CallId;
+use crate::time::Time;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Stage {
+    #[default]
+    Empty,
+    /// Members are joining. The round ends between the two times, as soon as all have.
+    Preparing {
+        earliest: Time,
+        latest: Time,
+    },
+    /// The leader is assigning.
+    Completing,
+    Stable,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct ClassicGroup {
+    pub stage: Stage,
+    pub generation: i32,
+    pub protocol_type: Option<String>,
+    pub protocol_name: Option<String>,
+    pub leader: Option<String>,
+    pub members: BTreeMap<String, Member>,
+    /// Ids handed out with MEMBER_ID_REQUIRED, and when each lapses.
+    pub(super) promised_ids: BTreeMap<String, Time>,
+    /// When members that have not asked for their assignment are evicted.
+    pub(super) sync_deadline: Option<Time>,
+    pub(super) ids_issued: u64,
+    pub(super) answers: Vec<(CallId, Answer)>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Sync<'a> {
+    pub who: Identity<'a>,
+    pub generation: i32,
+    pub protocol_type: Option<&'a str>,
+    pub protocol_name: Option<&'a str>,
+    pub assignments: BTreeMap<&'a str, &'a Bytes>,
+}
+
+impl ClassicGroup {
+    /// Takes a SyncGroup. Unless it is refused, its answer follows once the leader has assigned.
+    pub fn sync(&mut self, call: CallId, request: &Sync<'_>, now: Time) -> Result<(), ErrorCode> {
+        self.check_generation(request.who, request.generation)?;
+        let differs = |stated: Option<&str>, actual: &Option<String>| stated.is_some() && stated != actual.as_deref();
+        if differs(request.protocol_type, &self.protocol_type) || differs(request.protocol_name, &self.protocol_name) {
+            return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
+        }
+        self.check_not_preparing()?;
+        let member = self.members.get_mut(request.who.member_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
+        member.has_synced = true;
+        if let Some(superseded) = member.sync.replace(call) {
+            self.answers.push((superseded, Answer::Refused(ErrorCode::REBALANCE_IN_PROGRESS)));
+        }
+        if self.stage == Stage::Completing && self.leader.as_deref() == Some(request.who.member_id) {
+            self.stage = Stage::Stable;
+            for (id, member) in &mut self.members {
+                member.assignment = request.assignments.get(id.as_str()).copied().cloned().unwrap_or_default();
+            }
+        }
+        if self.stage == Stage::Stable {
+            self.hand_out_assignments(now);
+        }
+        Ok(())
+    }
+
+    pub fn heartbeat(&mut self, who: Identity<'_>, generation: i32, now: Time) -> Result<(), ErrorCode> {
+        self.check_generation(who, generation)?;
+        self.hear_from(who.member_id, now);
+        self.check_not_preparing()
+    }
+
+    /// A static member may be named by its instance id alone.
+    pub fn leave(&mut self, who: Identity<'_>, now: Time) -> Result<(), ErrorCode> {
+        if self.promised_ids.remove(who.member_id).is_some() {
+            return Ok(());
+        }
+        let member_id = match who {
+            Identity { member_id: "", instance_id: Some(instance) } => {
+                self.member_of_instance(instance).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?.to_owned()
+            }
+            _ => self.check_member(who).map(|()| who.member_id.to_owned())?,
+        };
+        self.evict(&member_id, now);
+        Ok(())
+    }
+
+    /// Checks an OffsetCommit, which also counts as a heartbeat.
+    pub fn accept_commit(&mut self, who: Identity<'_>, generation: i32, now: Time) -> Result<(), ErrorCode> {
+        if generation < 0 && self.stage == Stage::Empty {
+            return Ok(());
+        }
+        self.check_generation(who, generation)?;
+        if self.stage == Stage::Completing {
+            return Err(ErrorCode::REBALANCE_IN_PROGRESS);
+        }
+        self.hear_from(who.member_id, now);
+        Ok(())
+    }
+
+    /// Checks a TxnOffsetCommit. One that names no member passes, and nobody checks who owns the partitions.
+    pub fn accept_transactional_commit(&self, who: Identity<'_>, generation: i32) -> Result<(), ErrorCode> {
+        let is_anonymous = who.member_id.is_empty() && who.instance_id.is_none();
+        if generation < 0 && (is_anonymous || self.stage == Stage::Empty) {
+            return Ok(());
+        }
+        self.check_generation(who, generation)
+    }
+
+    pub fn evict(&mut self, member_id: &str, now: Time) {
+        if let Some(mut member) = self.members.remove(member_id) {
+            self.refuse_calls_of(&mut member, ErrorCode::UNKNOWN_MEMBER_ID);
+            self.start_rebalance(now);
+        }
+    }
+
+    /// Moves to another coordinator, which starts every session afresh and holds none of the old one's requests.
+    pub fn reload(&mut self, now: Time) {
+        self.promised_ids.clear();
+        for member in self.members.values_mut() {
+            member.heard_at = now;
+            let held = [member.join.take(), member.sync.take()].into_iter().flatten();
+            self.answers.extend(held.map(|call| (call, Answer::Refused(ErrorCode::NOT_COORDINATOR))));
+        }
+    }
+
+    /// Does whatever is due, and returns when to look again.
+    pub(super) fn advance(&mut self, now: Time) -> Time {
+        self.promised_ids.retain(|_, lapses_at| *lapses_at > now);
+        let overdue = self.members.iter().filter(|(_, member)| self.deadline_of(member) <= now);
+        for member_id in overdue.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            self.evict(&member_id, now);
+        }
+        self.try_finish_round(now);
+
+        let round = match self.stage {
+            Stage::Preparing { earliest, .. } if earliest > now => earliest,
+            Stage::Preparing { latest, .. } => latest,
+            _ => Time::NEVER,
+        };
+        let sessions = self.members.values().map(|member| self.deadline_of(member));
+        sessions.chain(self.promised_ids.values().copied()).fold(round, Time::min)
+    }
+
+    fn deadline_of(&self, member: &Member) -> Time {
+        member.expires_at().min(self.sync_deadline.filter(|_| !member.has_synced).unwrap_or(Time::NEVER))
+    }
+
+    fn hand_out_assignments(&mut self, now: Time) {
+        for member in self.members.values_mut() {
+            let Some(call) = member.sync.take() else { continue };
+            member.heard_at = now;
+            let synced = Synced {
+                protocol_type: self.protocol_type.clone(),
+                protocol_name: self.protocol_name.clone(),
+                assignment: member.assignment.clone(),
+            };
+            self.answers.push((call, Answer::Synced(synced)));
+        }
+    }
+
+    fn hear_from(&mut self, member_id: &str, now: Time) {
+        if let Some(member) = self.members.get_mut(member_id) {
+            member.heard_at = now;
+        }
+    }
+
+    pub(super) fn refuse_calls_of(&mut self, member: &mut Member, error: ErrorCode) {
+        let held = [member.join.take(), member.sync.take()].into_iter().flatten();
+        self.answers.extend(held.map(|call| (call, Answer::Refused(error))));
+    }
+
+    pub(super) fn member_of_instance(&self, instance: &str) -> Option<&str> {
+        let found = self.members.iter().find(|(_, member)| member.profile.instance_id.as_deref() == Some(instance));
+        found.map(|(id, _)| id.as_str())
+    }
+
+    pub(super) fn check_member(&self, who: Identity<'_>) -> Result<(), ErrorCode> {
+        match who.instance_id.map(|instance| self.member_of_instance(instance)) {
+            Some(Some(current)) if current != who.member_id => Err(ErrorCode::FENCED_INSTANCE_ID),
+            Some(None) => Err(ErrorCode::UNKNOWN_MEMBER_ID),
+            _ if !self.members.contains_key(who.member_id) => Err(ErrorCode::UNKNOWN_MEMBER_ID),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_generation(&self, who: Identity<'_>, generation: i32) -> Result<(), ErrorCode> {
+        self.check_member(who)?;
+        if generation == self.generation { Ok(()) } else { Err(ErrorCode::ILLEGAL_GENERATION) }
+    }
+
+    fn check_not_preparing(&self) -> Result<(), ErrorCode> {
+        if matches!(self.stage, Stage::Preparing { .. }) { Err(ErrorCode::REBALANCE_IN_PROGRESS) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,105 @@
+//! A group's committed offsets, and those that wait for a transaction's marker.
+
+use std::collections::BTreeMap;
+
+use semel_protocol::{ErrorCode, LeaderEpoch, Offset, ProducerEpoch, ProducerId};
+
+use super::{Decision, Marker, Producer, TopicPartition};
+
+/// Kafka's `offset.metadata.max.bytes`, which counts UTF-16 units despite its name.
+const MAX_METADATA_UNITS: usize = 4096;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Commit {
+    pub offset: Offset,
+    pub leader_epoch: LeaderEpoch,
+    pub metadata: String,
+}
+
+impl Commit {
+    pub fn new(offset: Offset, leader_epoch: LeaderEpoch, metadata: Option<&str>) -> Result<Self, ErrorCode> {
+        let metadata = metadata.unwrap_or_default();
+        if metadata.encode_utf16().nth(MAX_METADATA_UNITS).is_some() {
+            return Err(ErrorCode::OFFSET_METADATA_TOO_LARGE);
+        }
+        Ok(Self { offset, leader_epoch, metadata: metadata.to_owned() })
+    }
+
+    /// What a partition without a commit reads as.
+    pub fn none() -> Self {
+        Self { offset: Offset::NONE, leader_epoch: LeaderEpoch::NONE, metadata: String::new() }
+    }
+}
+
+/// A commit with its place in the order of writes. The later write wins, however late the other's marker comes.
+#[derive(Clone, Debug)]
+struct Written {
+    order: u64,
+    commit: Commit,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Offsets {
+    committed: BTreeMap<TopicPartition, Written>,
+    pending: BTreeMap<ProducerId, BTreeMap<TopicPartition, Written>>,
+    epochs: BTreeMap<ProducerId, ProducerEpoch>,
+    writes: u64,
+}
+
+impl Offsets {
+    pub fn get(&self, partition: &TopicPartition) -> Option<&Commit> {
+        self.committed.get(partition).map(|written| &written.commit)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&TopicPartition, &Commit)> {
+        self.committed.iter().map(|(partition, written)| (partition, &written.commit))
+    }
+
+    pub fn is_pending(&self, partition: &TopicPartition) -> bool {
+        self.pending.values().any(|offsets| offsets.contains_key(partition))
+    }
+
+    pub fn commit(&mut self, partition: TopicPartition, commit: Commit) {
+        let written = self.write(commit);
+        self.committed.insert(partition, written);
+    }
+
+    /// Whether the producer has offsets pending at this epoch. An error if the epoch is fenced.
+    pub fn is_in_transaction(&self, producer: Producer) -> Result<bool, ErrorCode> {
+        match self.epochs.get(&producer.id) {
+            Some(epoch) if producer.epoch < *epoch => Err(ErrorCode::INVALID_PRODUCER_EPOCH),
+            epoch => Ok(epoch == Some(&producer.epoch) && self.pending.contains_key(&producer.id)),
+        }
+    }
+
+    pub fn stage(&mut self, producer: Producer, partition: TopicPartition, commit: Commit) {
+        let written = self.write(commit);
+        self.epochs.insert(producer.id, producer.epoch);
+        self.pending.entry(producer.id).or_default().insert(partition, written);
+    }
+
+    pub fn apply_marker(&mut self, marker: Marker) {
+        self.epochs.insert(marker.producer.id, marker.producer.epoch);
+        self.settle(marker.producer.id, marker.decision);
+    }
+
+    pub fn settle(&mut self, producer: ProducerId, decision: Decision) {
+        let staged = self.pending.remove(&producer).filter(|_| decision == Decision::Commit);
+        for (partition, written) in staged.unwrap_or_default() {
+            if self.committed.get(&partition).is_none_or(|current| current.order < written.order) {
+                self.committed.insert(partition, written);
+            }
+        }
+    }
+
+    pub fn remove_topic(&mut self, topic: &str) {
+        for offsets in self.pending.values_mut().chain([&mut self.committed]) {
+            offsets.retain(|partition, _| partition.topic != topic);
+        }
+    }
+
+    fn write(&mut self, commit: Commit) -> Written {
+        self.writes += 1;
+        Written { order: self.writes, commit }
+    }
+}

@@ -1,0 +1,44 @@
+//! The offset at which each leader epoch began.
+
+use semel_protocol::{LeaderEpoch, Offset};
+
+#[derive(Debug)]
+pub(crate) struct EpochHistory {
+    past: Vec<(LeaderEpoch, Offset)>,
+    current: (LeaderEpoch, Offset),
+}
+
+impl EpochHistory {
+    pub fn new() -> Self {
+        Self { past: Vec::new(), current: (LeaderEpoch(0), Offset(0)) }
+    }
+
+    pub fn current(&self) -> LeaderEpoch {
+        self.current.0
+    }
+
+    /// An epoch in which nothing was written is forgotten.
+    pub fn bump(&mut self, log_end: Offset) {
+        if self.current.1 < log_end {
+            self.past.push(self.current);
+        }
+        self.current = (LeaderEpoch(self.current().0 + 1), log_end);
+    }
+
+    pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {
+        self.entries().rfind(|(_, start)| *start <= offset).map_or(LeaderEpoch::NONE, |(epoch, _)| epoch)
+    }
+
+    /// The latest epoch up to `asked`, and the offset after its last. `None` for an epoch that has not begun.
+    pub fn end_of(&self, asked: LeaderEpoch, log_end: Offset) -> Option<(LeaderEpoch, Offset)> {
+        if asked == self.current() {
+            return Some((asked, log_end));
+        }
+        let (_, end) = self.entries().find(|(epoch, _)| *epoch > asked).filter(|_| asked != LeaderEpoch::NONE)?;
+        Some((self.entries().rfind(|(epoch, _)| *epoch <= asked).map_or(asked, |(epoch, _)| epoch), end))
+    }
+
+    fn entries(&self) -> impl DoubleEndedIterator<Item = (LeaderEpoch, Offset)> {
+        self.past.iter().copied().chain([self.current])
+    }
+}

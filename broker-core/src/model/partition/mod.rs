@@ -1,0 +1,201 @@
+//! A partition: its replicas, its log, and the producers and transactions that write to it.
+
+mod epochs;
+mod log;
+mod producers;
+mod replicas;
+mod transactions;
+mod validate;
+
+use std::cmp::Ordering;
+
+use bytes::Bytes;
+use semel_protocol::batch::{BatchHeader, Batches, control_batch};
+use semel_protocol::{BrokerId, ErrorCode, LeaderEpoch, Offset, ProducerId};
+
+use self::epochs::EpochHistory;
+use self::log::Log;
+pub(crate) use self::log::{Excerpt, Found, read_records};
+pub(crate) use self::producers::Appended;
+use self::producers::{Producers, Sequences};
+pub(crate) use self::replicas::Replicas;
+use self::transactions::TransactionIndex;
+pub(crate) use self::validate::ValidBatch;
+use super::{Decision, Marker, Producer};
+use crate::time::Time;
+
+/// How far a reader may see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Isolation {
+    Uncommitted,
+    Committed,
+}
+
+impl Isolation {
+    pub fn from_wire(level: i8) -> Self {
+        if level == 1 { Self::Committed } else { Self::Uncommitted }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Partition {
+    pub replicas: Replicas,
+    pub log: Log,
+    pub epochs: EpochHistory,
+    pub producers: Producers,
+    pub transactions: TransactionIndex,
+}
+
+impl Partition {
+    pub fn new(replicas: Replicas) -> Self {
+        Self {
+            replicas,
+            log: Log::new(),
+            epochs: EpochHistory::new(),
+            producers: Producers::default(),
+            transactions: TransactionIndex::default(),
+        }
+    }
+
+    pub fn leader(&self) -> Option<BrokerId> {
+        self.replicas.leader()
+    }
+
+    pub fn high_watermark(&self) -> Offset {
+        self.log.end()
+    }
+
+    pub fn last_stable_offset(&self) -> Offset {
+        let unstable = self.transactions.first_unstable_offset();
+        unstable.map_or(self.high_watermark(), |offset| offset.clamp(self.log.start(), self.high_watermark()))
+    }
+
+    pub fn visible_end(&self, isolation: Isolation) -> Offset {
+        match isolation {
+            Isolation::Uncommitted => self.high_watermark(),
+            Isolation::Committed => self.last_stable_offset(),
+        }
+    }
+
+    /// Checks that `asked` holds a replica, and that the client's idea of the leader epoch, if it has one, is right.
+    pub fn check_replica(&self, asked: BrokerId, epoch: LeaderEpoch) -> Result<(), ErrorCode> {
+        if !self.replicas.contains(asked) {
+            return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+        }
+        match epoch.cmp(&self.epochs.current()) {
+            Ordering::Less if epoch != LeaderEpoch::NONE => Err(ErrorCode::FENCED_LEADER_EPOCH),
+            Ordering::Greater => Err(ErrorCode::UNKNOWN_LEADER_EPOCH),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn check_leader(&self, asked: BrokerId, epoch: LeaderEpoch) -> Result<(), ErrorCode> {
+        self.check_replica(asked, epoch)?;
+        if self.leader() == Some(asked) { Ok(()) } else { Err(ErrorCode::NOT_LEADER_OR_FOLLOWER) }
+    }
+
+    /// Whether the producer has a transaction open here at this epoch. An error if the epoch is fenced.
+    pub fn is_in_transaction(&self, producer: Producer, now: Time) -> Result<bool, ErrorCode> {
+        match self.producers.epoch_of(producer.id, now) {
+            Some(epoch) if producer.epoch < epoch => Err(ErrorCode::INVALID_PRODUCER_EPOCH),
+            epoch => Ok(epoch == Some(producer.epoch) && self.transactions.is_open(producer.id)),
+        }
+    }
+
+    /// Appends a client's batch, or finds that it already has.
+    pub fn append(&mut self, batch: ValidBatch, must_start_at_zero: bool, now: Time) -> Result<Appended, ErrorCode> {
+        let (producer, header) = (batch.producer(), batch.header);
+        if let Some(sequences) = sequences_of(&header) {
+            let restarted_at = self.replicas.leader_restarted_at();
+            if let Some(original) = self.producers.find_duplicate(producer, sequences, restarted_at, now) {
+                return Ok(original);
+            }
+            self.producers.check(producer, sequences, must_start_at_zero, now)?;
+            if !header.transactional && self.transactions.is_open(producer.id) {
+                return Err(ErrorCode::INVALID_TXN_STATE);
+            }
+        }
+        Ok(self.write(batch.bytes, header, None, now))
+    }
+
+    pub fn append_marker(&mut self, Marker { producer, decision }: Marker, now: Time) {
+        self.append_unchecked(control_batch(decision, producer.id, producer.epoch, 0, now.0).into(), now);
+    }
+
+    /// Appends at least a header's worth of bytes. Unless they are whole, readable batches, they take one offset.
+    pub fn append_unchecked(&mut self, bytes: Bytes, now: Time) {
+        let mut reader = Batches::new(bytes.clone());
+        let batches: Vec<_> = reader.by_ref().map_while(Result::ok).collect();
+        if reader.remaining() > 0 {
+            self.log.append(bytes.into(), None, self.epochs.current());
+            return;
+        }
+        for batch in batches {
+            self.write(batch.bytes().to_vec(), *batch.header(), batch.marker().ok().flatten(), now);
+        }
+    }
+
+    pub fn delete_before(&mut self, offset: Offset) {
+        self.log.delete_before(offset);
+        self.transactions.discard_before(self.log.start());
+    }
+
+    /// Compaction empties an abort marker only after the records that it cancels, and then stops listing it.
+    pub fn empty_batch(&mut self, offset: Offset) -> Option<()> {
+        if let Some(aborted) = self.transactions.discard_marker(offset) {
+            let own = self.log.entries().filter_map(|entry| entry.header).filter(|h| h.producer_id == aborted.producer);
+            let cancelled =
+                own.map(|header| header.base_offset).filter(|at| (aborted.first_offset..offset).contains(at));
+            for base_offset in cancelled.collect::<Vec<_>>() {
+                self.log.empty_batch(base_offset);
+            }
+        }
+        self.log.empty_batch(offset)
+    }
+
+    pub fn move_leader(&mut self, to: BrokerId) {
+        self.replicas.lead(to);
+        self.epochs.bump(self.log.end());
+    }
+
+    pub fn handle_broker_running(&mut self, broker: BrokerId, running: bool) {
+        let before = self.leader();
+        if !running {
+            self.replicas.lose_memory(broker, self.log.end());
+        }
+        self.replicas.set_running(broker, running);
+        if self.leader() != before {
+            self.epochs.bump(self.log.end());
+        }
+    }
+
+    /// A restart too quick for anyone else to take over.
+    pub fn handle_broker_restart(&mut self, broker: BrokerId) {
+        self.replicas.lose_memory(broker, self.log.end());
+        if self.leader() == Some(broker) {
+            self.epochs.bump(self.log.end());
+        }
+    }
+
+    fn write(&mut self, bytes: Vec<u8>, header: BatchHeader, decision: Option<Decision>, now: Time) -> Appended {
+        let base_offset = self.log.append(bytes, Some(header), self.epochs.current());
+        let log_append_time = header.log_append_time.then_some(Time(header.max_timestamp));
+        let appended = Appended { base_offset, log_append_time };
+        let producer = Producer::of(&header);
+        if let Some(decision) = decision {
+            self.producers.record_marker(producer, now);
+            self.transactions.record_marker(producer.id, decision, base_offset);
+        } else if let Some(sequences) = sequences_of(&header) {
+            self.producers.record_batch(producer, sequences, appended, now);
+            if header.transactional {
+                self.transactions.record_batch(producer.id, base_offset);
+            }
+        }
+        appended
+    }
+}
+
+fn sequences_of(header: &BatchHeader) -> Option<Sequences> {
+    let is_numbered = header.producer_id > ProducerId::NONE && !header.control;
+    is_numbered.then(|| Sequences::new(header.base_sequence, header.last_offset_delta))
+}

@@ -1,0 +1,82 @@
+//! The checks on a produced batch that need no knowledge of its producer.
+
+use bytes::Bytes;
+use semel_protocol::batch::{Batch, BatchError, BatchHeader, Batches};
+use semel_protocol::{ErrorCode, Offset, ProducerId};
+
+use super::log::read_records;
+use crate::model::{Producer, Refusal, TopicConfig};
+use crate::time::Time;
+
+/// A batch that may enter a log, with the timestamps that it will have there.
+#[derive(Debug)]
+pub(crate) struct ValidBatch {
+    pub header: BatchHeader,
+    pub(super) bytes: Vec<u8>,
+}
+
+impl ValidBatch {
+    pub fn new(bytes: Bytes, config: &TopicConfig, now: Time) -> Result<Self, Refusal> {
+        let batch = only_batch(bytes)?;
+        let (len, limit) = (batch.bytes().len(), config.max_message_bytes);
+        if len > limit {
+            let message = format!("the batch has {len} bytes, and max.message.bytes is {limit}");
+            return Err(Refusal::new(ErrorCode::MESSAGE_TOO_LARGE, message));
+        }
+        let mut header = *batch.header();
+        check_header(&header)?;
+        let (_, records) = read_records(&batch).map_err(|error| refusal_for(&error))?;
+        if config.compacted && records.iter().any(|record| record.key_range().is_none()) {
+            return Err(invalid("a record for a compacted topic needs a key"));
+        }
+
+        let latest = records.iter().map(|record| header.timestamp_at(record.timestamp_delta)).max();
+        header.log_append_time = config.log_append_time;
+        header.max_timestamp = latest.filter(|_| !config.log_append_time).unwrap_or(now.0);
+        let mut bytes = batch.bytes().to_vec();
+        if header != *batch.header() {
+            header.seal(&mut bytes);
+        }
+        Ok(Self { header, bytes })
+    }
+
+    pub fn producer(&self) -> Producer {
+        Producer::of(&self.header)
+    }
+}
+
+fn only_batch(bytes: Bytes) -> Result<Batch, Refusal> {
+    let mut batches = Batches::new(bytes);
+    match (batches.next(), batches.next()) {
+        (Some(Ok(batch)), None) => Ok(batch),
+        (Some(Err(error)), _) => Err(refusal_for(&error)),
+        _ => Err(invalid("a partition's records must be exactly one batch")),
+    }
+}
+
+fn check_header(header: &BatchHeader) -> Result<(), Refusal> {
+    if !header.compression.is_available() {
+        Err(Refusal::new(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, "this build lacks the batch's codec"))
+    } else if header.base_offset != Offset(0) {
+        Err(invalid("a produced batch must have base offset 0"))
+    } else if header.last_offset_delta.checked_add(1) != Some(header.record_count) {
+        Err(invalid("the batch's record count does not match its last offset delta"))
+    } else if header.control {
+        Err(invalid("a client may not write a control batch"))
+    } else if header.producer_id > ProducerId::NONE && header.base_sequence.0 < 0 {
+        Err(invalid("a batch with a producer id needs a sequence of 0 or more"))
+    } else if header.log_append_time {
+        Err(Refusal::new(ErrorCode::INVALID_TIMESTAMP, "only a broker may stamp a batch with LogAppendTime"))
+    } else {
+        Ok(())
+    }
+}
+
+fn refusal_for(error: &BatchError) -> Refusal {
+    let is_corrupt = matches!(error, BatchError::CrcMismatch { .. } | BatchError::BadLength { .. });
+    Refusal::new(if is_corrupt { ErrorCode::CORRUPT_MESSAGE } else { ErrorCode::INVALID_RECORD }, error.to_string())
+}
+
+fn invalid(message: &str) -> Refusal {
+    Refusal::new(ErrorCode::INVALID_RECORD, message)
+}

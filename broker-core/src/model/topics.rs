@@ -1,0 +1,122 @@
+//! The cluster's topics, and where their replicas go.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use semel_protocol::{BrokerId, ErrorCode, TopicId};
+
+use super::partition::{Partition, Replicas};
+use super::{Brokers, Refusal, TopicConfig};
+
+const MAX_NAME_LEN: usize = 249;
+/// Kafka's controller creates no more at once.
+const MAX_PARTITIONS: i32 = 10_000;
+const DEFAULT_REPLICAS: usize = 3;
+
+/// The replicas of each partition of a new topic, the preferred leader first.
+pub(crate) type Placement = Vec<Vec<BrokerId>>;
+
+#[derive(Debug)]
+pub(crate) struct Topic {
+    pub id: TopicId,
+    pub config: TopicConfig,
+    pub partitions: Vec<Partition>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Topics {
+    by_name: BTreeMap<String, Topic>,
+    names: BTreeMap<TopicId, String>,
+    created: u64,
+}
+
+impl Topics {
+    pub fn iter(&self) -> impl Iterator<Item = (&String, &Topic)> {
+        self.by_name.iter()
+    }
+
+    pub fn get(&self, name: &str) -> Result<&Topic, ErrorCode> {
+        self.by_name.get(name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+    }
+
+    pub fn name_of(&self, id: TopicId) -> Result<&str, ErrorCode> {
+        self.names.get(&id).map(String::as_str).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)
+    }
+
+    /// The topic that a request means, which depending on its version carries a name or an id.
+    pub fn resolve(&self, by_id: bool, name: &str, id: TopicId) -> Result<String, ErrorCode> {
+        if by_id { self.name_of(id).map(str::to_owned) } else { Ok(name.to_owned()) }
+    }
+
+    pub fn partition(&self, topic: &str, index: i32) -> Result<&Partition, ErrorCode> {
+        let partitions = &self.get(topic)?.partitions;
+        usize::try_from(index).ok().and_then(|index| partitions.get(index)).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+    }
+
+    pub fn partition_mut(&mut self, topic: &str, index: i32) -> Result<&mut Partition, ErrorCode> {
+        let found = self.by_name.get_mut(topic).zip(usize::try_from(index).ok());
+        found.and_then(|(topic, index)| topic.partitions.get_mut(index)).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+    }
+
+    pub fn all_partitions_mut(&mut self) -> impl Iterator<Item = &mut Partition> {
+        self.by_name.values_mut().flat_map(|topic| &mut topic.partitions)
+    }
+
+    pub fn check_new_name(&self, name: &str) -> Result<(), Refusal> {
+        let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
+        if matches!(name, "" | "." | "..") || name.len() > MAX_NAME_LEN || !name.chars().all(is_legal) {
+            let message = format!("a topic's name is 1 to {MAX_NAME_LEN} ASCII letters, digits, '.', '_' and '-'");
+            return Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message));
+        }
+        if self.by_name.contains_key(name) {
+            return Err(Refusal::new(ErrorCode::TOPIC_ALREADY_EXISTS, format!("topic {name:?} already exists")));
+        }
+        Ok(())
+    }
+
+    /// Creates a topic whose name has passed [`Self::check_new_name`].
+    pub fn insert(&mut self, name: &str, placement: &Placement, config: TopicConfig, brokers: &Brokers) -> TopicId {
+        self.created += 1;
+        // Ids are predictable so that a run can be replayed. The prefix keeps clear of the few that Kafka reserves.
+        let id = TopicId((0x5e4e1 << 100) | u128::from(self.created));
+        let partition = |replicas: &Vec<_>| Partition::new(Replicas::new(replicas, |each| brokers.is_running(each)));
+        self.by_name
+            .insert(name.to_owned(), Topic { id, config, partitions: placement.iter().map(partition).collect() });
+        self.names.insert(id, name.to_owned());
+        id
+    }
+
+    pub fn remove(&mut self, name: &str) -> Result<TopicId, ErrorCode> {
+        let topic = self.by_name.remove(name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+        self.names.remove(&topic.id);
+        Ok(topic.id)
+    }
+}
+
+/// Places partitions round the brokers, partition 0 on the first. By default there are up to three replicas.
+pub(crate) fn spread(partitions: i32, replicas: Option<i16>, brokers: &Brokers) -> Result<Placement, Refusal> {
+    if !(1..=MAX_PARTITIONS).contains(&partitions) {
+        let message = format!("a topic has 1 to {MAX_PARTITIONS} partitions, not {partitions}");
+        return Err(Refusal::new(ErrorCode::INVALID_PARTITIONS, message));
+    }
+    let all = brokers.all();
+    let count = replicas.map_or(all.len().min(DEFAULT_REPLICAS), |count| usize::try_from(count).unwrap_or(0));
+    if !(1..=all.len()).contains(&count) {
+        let message = format!("the replication factor must be from 1 to {}, the number of brokers", all.len());
+        return Err(Refusal::new(ErrorCode::INVALID_REPLICATION_FACTOR, message));
+    }
+    Ok((0..partitions as usize).map(|first| (first..first + count).map(|at| all[at % all.len()]).collect()).collect())
+}
+
+/// Checks a placement that a client chose, given as each partition's number and replicas.
+pub(crate) fn place(chosen: BTreeMap<i32, Vec<BrokerId>>, brokers: &Brokers) -> Result<Placement, Refusal> {
+    let count = chosen.values().next().map_or(0, Vec::len);
+    let is_sound = |replicas: &Vec<BrokerId>| {
+        let known: BTreeSet<_> = replicas.iter().filter(|broker| brokers.exists(**broker)).collect();
+        count > 0 && replicas.len() == count && known.len() == count
+    };
+    if chosen.keys().copied().eq((0..MAX_PARTITIONS).take(chosen.len())) && chosen.values().all(is_sound) {
+        return Ok(chosen.into_values().collect());
+    }
+    let message = "partitions must count up from 0, each on the same number of distinct, known brokers";
+    Err(Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message))
+}

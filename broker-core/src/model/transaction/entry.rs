@@ -1,0 +1,212 @@
+//! One transactional id as its coordinator sees it.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use semel_protocol::{ErrorCode, ProducerEpoch};
+
+use crate::TransactionVersion;
+use crate::model::{Decision, Marker, Producer, ProducerIds, TopicPartition};
+use crate::time::Time;
+
+/// The last epoch that a client is given. The one above it is kept for fencing.
+pub(crate) const LAST_EPOCH: ProducerEpoch = ProducerEpoch(i16::MAX - 1);
+
+/// Something that a transaction wrote to, and that therefore needs its marker.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Participant {
+    Partition(TopicPartition),
+    Group(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Empty,
+    Ongoing,
+    /// Decided, with markers still to write.
+    Preparing(Marker),
+    Complete(Decision),
+}
+
+#[derive(Debug)]
+pub(crate) struct Transaction {
+    pub producer: Producer,
+    pub phase: Phase,
+    pub participants: BTreeSet<Participant>,
+    pub timeout: Duration,
+    pub started_at: Option<Time>,
+    pub updated_at: Time,
+    /// The identity before the last bump, which may repeat its InitProducerId. Lives in the coordinator's memory only.
+    may_retry_init: Option<Producer>,
+    /// The identity whose epochs ran out.
+    rotated_from: Option<Producer>,
+}
+
+impl Transaction {
+    pub fn new(ids: &mut ProducerIds, now: Time) -> Self {
+        Self {
+            producer: Producer { id: ids.next(), epoch: ProducerEpoch::NONE },
+            phase: Phase::Empty,
+            participants: BTreeSet::new(),
+            timeout: Duration::ZERO,
+            started_at: None,
+            updated_at: now,
+            may_retry_init: None,
+            rotated_from: None,
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(self.phase, Phase::Ongoing | Phase::Preparing(_))
+    }
+
+    pub fn expires_at(&self) -> Time {
+        match (self.phase, self.started_at) {
+            (Phase::Ongoing, Some(start)) => start.after(self.timeout),
+            _ => Time::NEVER,
+        }
+    }
+
+    /// Starts a producer's session. `claimed` is what a producer that bumps its own epoch holds now.
+    pub fn init(
+        &mut self,
+        claimed: Option<Producer>,
+        timeout: Duration,
+        level: TransactionVersion,
+        ids: &mut ProducerIds,
+        now: Time,
+    ) -> Result<Producer, ErrorCode> {
+        self.check_not_preparing()?;
+        let is_new = self.producer.epoch == ProducerEpoch::NONE;
+        if claimed.is_some_and(|claim| !is_new && claim.id != self.producer.id && Some(claim) != self.rotated_from) {
+            return Err(ErrorCode::PRODUCER_FENCED);
+        }
+        // Kafka aborts before it looks at the epoch, so even a zombie ends its successor's transaction.
+        if self.phase == Phase::Ongoing {
+            self.fence(level, ids, now);
+            return Err(ErrorCode::CONCURRENT_TRANSACTIONS);
+        }
+        if is_new || claimed.is_none_or(|claim| claim == self.producer) {
+            self.may_retry_init = claimed.map(|_| self.producer);
+            self.advance(ids);
+        } else if claimed != self.may_retry_init {
+            return Err(ErrorCode::PRODUCER_FENCED);
+        }
+        self.phase = Phase::Empty;
+        self.timeout = timeout;
+        self.started_at = None;
+        self.updated_at = now;
+        Ok(self.producer)
+    }
+
+    /// Adds to the transaction, which starts it if need be.
+    pub fn register(&mut self, by: Producer, participants: Vec<Participant>, now: Time) -> Result<(), ErrorCode> {
+        self.check_not_preparing()?;
+        self.check_owner(by)?;
+        if self.phase != Phase::Ongoing {
+            self.phase = Phase::Ongoing;
+            self.started_at = Some(now);
+        }
+        self.participants.extend(participants);
+        self.updated_at = now;
+        Ok(())
+    }
+
+    /// Confirms that a write belongs to the open transaction.
+    pub fn verify(&self, by: Producer, participant: &Participant) -> Result<(), ErrorCode> {
+        self.check_owner(by)?;
+        self.check_not_preparing()?;
+        if self.participants.contains(participant) { Ok(()) } else { Err(ErrorCode::TRANSACTION_ABORTABLE) }
+    }
+
+    /// Ends the transaction and keeps the epoch, so a late duplicate can end the next one.
+    pub fn end_v1(&mut self, by: Producer, decision: Decision, now: Time) -> Result<Producer, ErrorCode> {
+        self.check_owner(by)?;
+        self.check_not_preparing()?;
+        match self.phase {
+            Phase::Ongoing => self.prepare(Marker { producer: self.producer, decision }, now),
+            Phase::Complete(earlier) if earlier == decision => {}
+            _ => return Err(ErrorCode::INVALID_TXN_STATE),
+        }
+        Ok(self.producer)
+    }
+
+    /// Ends the transaction and returns the identity for the next.
+    pub fn end_v2(
+        &mut self,
+        by: Producer,
+        decision: Decision,
+        ids: &mut ProducerIds,
+        now: Time,
+    ) -> Result<Producer, ErrorCode> {
+        self.check_not_preparing()?;
+        if let Phase::Complete(earlier) = self.phase
+            && self.directly_follows(by)
+        {
+            return if earlier == decision { Ok(self.producer) } else { Err(ErrorCode::INVALID_TXN_STATE) };
+        }
+        self.check_owner(by)?;
+        if self.phase != Phase::Ongoing && decision == Decision::Commit {
+            return Err(ErrorCode::INVALID_TXN_STATE);
+        }
+        self.prepare_and_advance(decision, ids, now);
+        Ok(self.producer)
+    }
+
+    /// Aborts on the coordinator's own account, after a timeout or for a successor.
+    pub fn fence(&mut self, level: TransactionVersion, ids: &mut ProducerIds, now: Time) {
+        match level {
+            TransactionVersion::V2 => self.prepare_and_advance(Decision::Abort, ids, now),
+            TransactionVersion::V1 => {
+                self.producer = self.producer.bumped();
+                self.may_retry_init = None;
+                self.prepare(Marker { producer: self.producer, decision: Decision::Abort }, now);
+            }
+        }
+    }
+
+    /// Drops what a coordinator does not read back from its log.
+    pub fn reload(&mut self) {
+        self.may_retry_init = None;
+    }
+
+    fn prepare(&mut self, marker: Marker, now: Time) {
+        self.phase = Phase::Preparing(marker);
+        self.updated_at = now;
+    }
+
+    /// The markers carry the bumped epoch of the old id even when the id rotates, so they fence late writes.
+    fn prepare_and_advance(&mut self, decision: Decision, ids: &mut ProducerIds, now: Time) {
+        self.prepare(Marker { producer: self.producer.bumped(), decision }, now);
+        self.may_retry_init = Some(self.producer);
+        self.advance(ids);
+    }
+
+    fn advance(&mut self, ids: &mut ProducerIds) {
+        if self.producer.epoch < LAST_EPOCH {
+            self.producer = self.producer.bumped();
+        } else {
+            self.rotated_from = Some(Producer { epoch: LAST_EPOCH, ..self.producer });
+            self.producer = Producer { id: ids.next(), epoch: ProducerEpoch(0) };
+        }
+    }
+
+    fn directly_follows(&self, earlier: Producer) -> bool {
+        let just_rotated = self.producer.epoch.0 == 0 && self.rotated_from == Some(earlier);
+        just_rotated || (earlier != self.producer && earlier.bumped() == self.producer)
+    }
+
+    fn check_owner(&self, by: Producer) -> Result<(), ErrorCode> {
+        if by.id != self.producer.id {
+            Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING)
+        } else if by.epoch != self.producer.epoch {
+            Err(ErrorCode::PRODUCER_FENCED)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn check_not_preparing(&self) -> Result<(), ErrorCode> {
+        if matches!(self.phase, Phase::Preparing(_)) { Err(ErrorCode::CONCURRENT_TRANSACTIONS) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,77 @@
+//! Small values that every part of the model uses.
+
+use semel_protocol::batch::BatchHeader;
+pub(crate) use semel_protocol::batch::Marker as Decision;
+use semel_protocol::{ErrorCode, ProducerEpoch, ProducerId};
+
+/// Names one request from its arrival to its answer. Earlier requests have lower ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct CallId(pub u64);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct TopicPartition {
+    pub topic: String,
+    pub partition: i32,
+}
+
+impl TopicPartition {
+    pub fn new(topic: &str, partition: i32) -> Self {
+        Self { topic: topic.to_owned(), partition }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Producer {
+    pub id: ProducerId,
+    pub epoch: ProducerEpoch,
+}
+
+impl Producer {
+    pub const NONE: Self = Self { id: ProducerId::NONE, epoch: ProducerEpoch::NONE };
+
+    pub fn of(header: &BatchHeader) -> Self {
+        Self { id: header.producer_id, epoch: header.producer_epoch }
+    }
+
+    pub fn bumped(self) -> Self {
+        Self { epoch: ProducerEpoch(self.epoch.0.saturating_add(1)), ..self }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct ProducerIds {
+    issued: i64,
+}
+
+impl ProducerIds {
+    pub fn next(&mut self) -> ProducerId {
+        self.issued += 1;
+        ProducerId(self.issued - 1)
+    }
+}
+
+/// The end of a transaction, as written to each participant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Marker {
+    pub producer: Producer,
+    pub decision: Decision,
+}
+
+/// An error for a response that has room for an explanation.
+#[derive(Clone, Debug)]
+pub(crate) struct Refusal {
+    pub code: ErrorCode,
+    pub message: Option<String>,
+}
+
+impl Refusal {
+    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
+        Self { code, message: Some(message.into()) }
+    }
+}
+
+impl From<ErrorCode> for Refusal {
+    fn from(code: ErrorCode) -> Self {
+        Self { code, message: None }
+    }
+}

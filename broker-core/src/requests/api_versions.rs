@@ -1,0 +1,72 @@
+//! ApiVersions, v0 to v5.
+//!
+//! Lists what the emulated release has, less any cap. From v3 it gives the finalized `transaction.version`. In v5 a
+//! client that expected another cluster or broker gets REBOOTSTRAP_REQUIRED.
+
+use semel_protocol::ErrorCode;
+use semel_protocol::messages::*;
+
+use super::{Call, Handler, Outcome, code_of};
+use crate::model::{CLUSTER_ID, Model};
+use crate::settings::Settings;
+use crate::{Api, TransactionVersion};
+
+const TRANSACTION_VERSION: &str = "transaction.version";
+
+impl Handler for ApiVersionsRequest {
+    fn serve(self, call: &Call, model: &mut Model) -> Outcome<ApiVersionsResponse> {
+        let error_code = code_of(&call.attempt(|| check(&self, call)));
+        let mut response = ApiVersionsResponse { error_code, throttle_time_ms: call.throttle_ms, ..Default::default() };
+        if error_code == ErrorCode::NONE {
+            response.api_keys = Api::ALL.iter().filter_map(|api| advertise(*api, &model.settings)).collect();
+            add_features(&mut response, &model.settings);
+        }
+        Outcome::Reply(response)
+    }
+}
+
+/// The answer, in v0, to a version that the broker lacks.
+pub(super) fn unsupported(settings: &Settings) -> ApiVersionsResponse {
+    let api_keys = advertise(Api::ApiVersions, settings).into_iter().collect();
+    ApiVersionsResponse { error_code: ErrorCode::UNSUPPORTED_VERSION, api_keys, ..Default::default() }
+}
+
+fn check(request: &ApiVersionsRequest, call: &Call) -> Result<(), ErrorCode> {
+    if call.version >= 3 && !(is_label(&request.client_software_name) && is_label(&request.client_software_version)) {
+        return Err(ErrorCode::INVALID_REQUEST);
+    }
+    match (request.cluster_id.as_deref(), request.node_id) {
+        (None, -1) => Ok(()),
+        (None, _) | (_, -1) => Err(ErrorCode::INVALID_REQUEST),
+        (Some(cluster), node) if cluster == CLUSTER_ID && node == call.broker.0 => Ok(()),
+        _ => Err(ErrorCode::REBOOTSTRAP_REQUIRED),
+    }
+}
+
+fn is_label(text: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric();
+    text.starts_with(is_plain) && text.ends_with(is_plain) && text.chars().all(|c| is_plain(c) || c == '-' || c == '.')
+}
+
+fn advertise(api: Api, settings: &Settings) -> Option<ApiVersion> {
+    let versions = settings.versions(api)?;
+    // Like Kafka, claim Produce v0 and refuse it: librdkafka compresses only for a broker that lists it.
+    let min_version = if api == Api::Produce { 0 } else { *versions.start() };
+    Some(ApiVersion { api_key: api.key() as i16, min_version, max_version: *versions.end() })
+}
+
+fn add_features(response: &mut ApiVersionsResponse, settings: &Settings) {
+    if !settings.release.has_features() {
+        return;
+    }
+    let level = match settings.transaction_version {
+        TransactionVersion::V1 => 1,
+        TransactionVersion::V2 => 2,
+    };
+    let name = || TRANSACTION_VERSION.to_owned();
+    // Kafka's minimum is 0, which clients before ApiVersions v4 cannot read.
+    response.supported_features = vec![SupportedFeatureKey { name: name(), min_version: 1, max_version: 2 }];
+    response.finalized_features_epoch = 1;
+    response.finalized_features =
+        vec![FinalizedFeatureKey { name: name(), min_version_level: level, max_version_level: level }];
+}

@@ -1,0 +1,79 @@
+//! ListOffsets, v1 to v11.
+//!
+//! "Latest" is the high watermark, or the last stable offset under read_committed. A search by time gives the first
+//! record at or after that time, and -1 if the reader may see none. There is no tiered storage to ask about.
+
+use semel_protocol::messages::*;
+use semel_protocol::{ErrorCode, Offset};
+
+use super::{Call, Handler, Outcome, Target};
+use crate::model::Model;
+use crate::model::partition::{Found, Isolation, Partition};
+use crate::model::topics::Topics;
+
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+const MAX_TIMESTAMP: i64 = -3;
+const EARLIEST_LOCAL: i64 = -4;
+const LATEST_TIERED: i64 = -5;
+const EARLIEST_PENDING_UPLOAD: i64 = -6;
+
+impl Handler for ListOffsetsRequest {
+    fn targets(&self, _: &Call, _: &Topics) -> Vec<Target> {
+        let of_topic = |topic: &ListOffsetsTopic| {
+            Target::partitions(&topic.name, topic.partitions.iter().map(|asked| asked.partition_index))
+        };
+        self.topics.iter().flat_map(of_topic).collect()
+    }
+
+    fn serve(self, call: &Call, model: &mut Model) -> Outcome<ListOffsetsResponse> {
+        let isolation = Isolation::from_wire(self.isolation_level);
+        let answer_topic = |topic: ListOffsetsTopic| ListOffsetsTopicResponse {
+            partitions: topic
+                .partitions
+                .iter()
+                .map(|asked| answer(&topic.name, asked, isolation, call, model))
+                .collect(),
+            name: topic.name,
+        };
+        let topics = self.topics.into_iter().map(answer_topic).collect();
+        Outcome::Reply(ListOffsetsResponse { throttle_time_ms: call.throttle_ms, topics })
+    }
+}
+
+fn answer(
+    topic: &str,
+    asked: &ListOffsetsPartition,
+    isolation: Isolation,
+    call: &Call,
+    model: &Model,
+) -> ListOffsetsPartitionResponse {
+    let nothing = ListOffsetsPartitionResponse { partition_index: asked.partition_index, ..Default::default() };
+    let result = call.attempt_on(topic, Some(asked.partition_index), || {
+        let partition = model.topics.partition(topic, asked.partition_index)?;
+        partition.check_leader(call.broker, asked.current_leader_epoch)?;
+        let found = find(partition, asked.timestamp, isolation, call.version)?;
+        Ok(found.map(|found| (found, partition.epochs.epoch_at(found.offset))))
+    });
+    match result {
+        Ok(Some((Found { offset, timestamp }, leader_epoch))) => {
+            ListOffsetsPartitionResponse { offset, timestamp, leader_epoch, ..nothing }
+        }
+        Ok(None) => nothing,
+        Err(error_code) => ListOffsetsPartitionResponse { error_code, ..nothing },
+    }
+}
+
+fn find(partition: &Partition, timestamp: i64, isolation: Isolation, version: i16) -> Result<Option<Found>, ErrorCode> {
+    let end = partition.visible_end(isolation);
+    let untimed = |offset: Offset| Some(Found { offset, timestamp: -1 });
+    let search = |timestamp| partition.log.find_time(timestamp).filter(|found| found.offset < end);
+    Ok(match (timestamp, version) {
+        (0.., _) => search(timestamp),
+        (LATEST, _) => untimed(end),
+        (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => untimed(partition.log.start()),
+        (MAX_TIMESTAMP, 7..) => partition.log.max_timestamp().and_then(search),
+        (LATEST_TIERED, 9..) | (EARLIEST_PENDING_UPLOAD, 11..) => None,
+        _ => return Err(ErrorCode::UNSUPPORTED_VERSION),
+    })
+}

@@ -1,0 +1,96 @@
+//! Metadata, v1 to v13.
+//!
+//! Every broker knows the present state at once. Stopped brokers are left out, and a partition without a leader has
+//! LEADER_NOT_AVAILABLE. Where both cluster and request allow it, an unknown topic is created; as on Kafka, the
+//! request that creates it still hears UNKNOWN_TOPIC_OR_PARTITION.
+
+use semel_protocol::messages::*;
+use semel_protocol::{BrokerId, ErrorCode};
+
+use super::{Call, Handler, Outcome, Target};
+use crate::model::partition::Partition;
+use crate::model::topics::{Topic, Topics};
+use crate::model::{CLUSTER_ID, Model, TopicConfig};
+
+impl Handler for MetadataRequest {
+    fn targets(&self, _: &Call, topics: &Topics) -> Vec<Target> {
+        let wanted = wanted(self, topics);
+        wanted.iter().filter_map(|topic| name_of(topic, topics).ok()).map(|name| Target::topic(&name)).collect()
+    }
+
+    fn serve(self, call: &Call, model: &mut Model) -> Outcome<MetadataResponse> {
+        let mut response = MetadataResponse { throttle_time_ms: call.throttle_ms, ..Default::default() };
+        if let Some(error_code) = call.injected_among(&[ErrorCode::REBOOTSTRAP_REQUIRED]) {
+            return Outcome::Reply(MetadataResponse { error_code, ..response });
+        }
+        let running = model.brokers.running();
+        response.cluster_id = Some(CLUSTER_ID.to_owned());
+        response.controller_id = running.first().copied().unwrap_or(BrokerId::NONE);
+        for node_id in running {
+            let (host, port) = call.address_of(node_id);
+            response.brokers.push(MetadataResponseBroker { node_id, host, port, rack: None });
+        }
+        for asked in wanted(&self, &model.topics) {
+            let found = name_of(&asked, &model.topics).and_then(|name| {
+                call.attempt_on(&name, None, || look_up(&name, self.allow_auto_topic_creation, model))
+            });
+            response.topics.push(found.unwrap_or_else(|error_code| MetadataResponseTopic {
+                error_code,
+                name: asked.name,
+                topic_id: asked.topic_id,
+                ..Default::default()
+            }));
+        }
+        Outcome::Reply(response)
+    }
+}
+
+/// A null list asks for every topic. A topic named twice is answered once.
+fn wanted(request: &MetadataRequest, topics: &Topics) -> Vec<MetadataRequestTopic> {
+    let by_name = |(name, _): (&String, _)| MetadataRequestTopic { name: Some(name.clone()), ..Default::default() };
+    let mut wanted = request.topics.clone().unwrap_or_else(|| topics.iter().map(by_name).collect());
+    wanted.sort_by(|a, b| (&a.name, a.topic_id).cmp(&(&b.name, b.topic_id)));
+    wanted.dedup();
+    wanted
+}
+
+fn name_of(asked: &MetadataRequestTopic, topics: &Topics) -> Result<String, ErrorCode> {
+    let by_id = asked.name.is_none() || asked.topic_id.known().is_some();
+    topics.resolve(by_id, asked.name.as_deref().unwrap_or_default(), asked.topic_id)
+}
+
+fn look_up(name: &str, may_create: bool, model: &mut Model) -> Result<MetadataResponseTopic, ErrorCode> {
+    if let Ok(topic) = model.topics.get(name) {
+        return Ok(describe_topic(name, topic));
+    }
+    model.topics.check_new_name(name).map_err(|refusal| refusal.code)?;
+    if may_create && model.settings.auto_create_topics {
+        let partitions = model.settings.default_partitions;
+        model.create_topic(name, partitions, TopicConfig::default()).map_err(|refusal| refusal.code)?;
+    }
+    Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+}
+
+fn describe_topic(name: &str, topic: &Topic) -> MetadataResponseTopic {
+    MetadataResponseTopic {
+        name: Some(name.to_owned()),
+        topic_id: topic.id,
+        partitions: (0..)
+            .zip(&topic.partitions)
+            .map(|(index, partition)| describe_partition(index, partition))
+            .collect(),
+        ..Default::default()
+    }
+}
+
+fn describe_partition(partition_index: i32, partition: &Partition) -> MetadataResponsePartition {
+    MetadataResponsePartition {
+        error_code: partition.leader().map_or(ErrorCode::LEADER_NOT_AVAILABLE, |_| ErrorCode::NONE),
+        partition_index,
+        leader_id: partition.leader().unwrap_or(BrokerId::NONE),
+        leader_epoch: partition.epochs.current(),
+        replica_nodes: partition.replicas.all(),
+        isr_nodes: partition.replicas.in_sync(),
+        offline_replicas: partition.replicas.offline(),
+    }
+}

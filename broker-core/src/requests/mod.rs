@@ -1,0 +1,80 @@
+//! One file per request, and what turns a frame into a call of one of them.
+
+mod call;
+
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
+mod api_versions;
+mod create_topics;
+mod delete_topics;
+mod describe_transactions;
+mod end_txn;
+mod fetch;
+mod find_coordinator;
+mod heartbeat;
+mod init_producer_id;
+mod join_group;
+mod leave_group;
+mod list_offsets;
+mod metadata;
+mod offset_commit;
+mod offset_fetch;
+mod offset_for_leader_epoch;
+mod produce;
+mod sync_group;
+mod txn_offset_commit;
+
+use bytes::Bytes;
+use semel_protocol::Request;
+use semel_protocol::frame::{RequestHeader, decode_request, encode_response};
+use semel_protocol::messages::ApiVersionsRequest;
+use semel_protocol::wire::{DecodeError, EncodeError, Encoded};
+
+use self::call::code_of;
+pub(crate) use self::call::{Call, Endpoint, Endpoints, Injection, Outcome, Scope, Step, Target, Wake};
+use crate::model::Model;
+use crate::model::topics::Topics;
+use crate::settings::Settings;
+
+pub(crate) trait Handler: Request {
+    /// The topics and partitions that the request names, for faults that are aimed at one.
+    fn targets(&self, _call: &Call, _topics: &Topics) -> Vec<Target> {
+        Vec::new()
+    }
+
+    fn serve(self, call: &Call, model: &mut Model) -> Outcome<Self::Response>;
+}
+
+/// A response as it goes on the wire.
+pub(crate) type Frame = Result<Encoded, EncodeError>;
+
+/// A request of any kind, read but not yet acted on.
+pub(crate) trait Decoded {
+    fn targets(&self, call: &Call, topics: &Topics) -> Vec<Target>;
+
+    fn into_step(self: Box<Self>, correlation_id: i32) -> Step<Frame>;
+}
+
+impl<H: Handler> Decoded for H {
+    fn targets(&self, call: &Call, topics: &Topics) -> Vec<Target> {
+        Handler::targets(self, call, topics)
+    }
+
+    fn into_step(self: Box<Self>, correlation_id: i32) -> Step<Frame> {
+        Box::new(move |call, model| {
+            let version = call.version;
+            self.serve(call, model).map(move |response| encode_response::<H>(&response, version, correlation_id))
+        })
+    }
+}
+
+pub(crate) type Decoder = fn(Bytes, i16) -> Result<Box<dyn Decoded>, DecodeError>;
+
+pub(crate) fn decode<H: Handler>(body: Bytes, version: i16) -> Result<Box<dyn Decoded>, DecodeError> {
+    Ok(Box::new(decode_request::<H>(body, version)?))
+}
+
+/// The answer to an ApiVersions that is too new to read.
+pub(crate) fn refuse_api_versions(header: &RequestHeader, settings: &Settings) -> Frame {
+    encode_response::<ApiVersionsRequest>(&api_versions::unsupported(settings), 0, header.correlation_id)
+}

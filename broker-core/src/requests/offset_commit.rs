@@ -1,0 +1,66 @@
+//! OffsetCommit, v2 to v10.
+//!
+//! A member of the current generation may commit any partition, even while a rebalance is being prepared, but not
+//! while the leader is assigning. Generation -1 passes only in a group without members. From v10 topics go by id.
+
+use semel_protocol::ErrorCode;
+use semel_protocol::messages::*;
+
+use super::{Call, Handler, Outcome, Target, code_of};
+use crate::model::group::Identity;
+use crate::model::topics::Topics;
+use crate::model::{Commit, Model, TopicPartition};
+
+impl Handler for OffsetCommitRequest {
+    fn targets(&self, call: &Call, topics: &Topics) -> Vec<Target> {
+        let of_topic = |topic: &OffsetCommitRequestTopic| {
+            let name = name_of(topic, call, topics).unwrap_or_default();
+            Target::partitions(&name, topic.partitions.iter().map(|asked| asked.partition_index))
+        };
+        self.topics.iter().flat_map(of_topic).collect()
+    }
+
+    fn serve(self, call: &Call, model: &mut Model) -> Outcome<OffsetCommitResponse> {
+        let answer_topic = |topic: &OffsetCommitRequestTopic| {
+            let name = name_of(topic, call, &model.topics);
+            let answer = |asked: &OffsetCommitRequestPartition| {
+                let result = name.clone().and_then(|name| {
+                    call.attempt_on(&name, Some(asked.partition_index), || commit(&self, &name, asked, call, model))
+                });
+                OffsetCommitResponsePartition { partition_index: asked.partition_index, error_code: code_of(&result) }
+            };
+            let partitions = topic.partitions.iter().map(answer).collect();
+            OffsetCommitResponseTopic { name: topic.name.clone(), topic_id: topic.topic_id, partitions }
+        };
+        let topics = self.topics.iter().map(answer_topic).collect();
+        Outcome::Reply(OffsetCommitResponse { throttle_time_ms: call.throttle_ms, topics })
+    }
+}
+
+fn name_of(topic: &OffsetCommitRequestTopic, call: &Call, topics: &Topics) -> Result<String, ErrorCode> {
+    topics.resolve(call.version >= 10, &topic.name, topic.topic_id)
+}
+
+fn commit(
+    request: &OffsetCommitRequest,
+    topic: &str,
+    asked: &OffsetCommitRequestPartition,
+    call: &Call,
+    model: &mut Model,
+) -> Result<(), ErrorCode> {
+    model.topics.partition(topic, asked.partition_index)?;
+    model.group_coordinators.check(&request.group_id, call.broker)?;
+    let generation = request.generation_id_or_member_epoch;
+    if generation < 0 {
+        model.ensure_group(&request.group_id);
+    }
+    let who = Identity { member_id: &request.member_id, instance_id: request.group_instance_id.as_deref() };
+    let no_group = if call.version >= 9 { ErrorCode::GROUP_ID_NOT_FOUND } else { ErrorCode::ILLEGAL_GENERATION };
+    model.update_group(&request.group_id, |group, now| group.accept_commit(who, generation, now)).ok_or(no_group)??;
+
+    let commit =
+        Commit::new(asked.committed_offset, asked.committed_leader_epoch, asked.committed_metadata.as_deref())?;
+    let offsets = model.offsets.entry(request.group_id.clone()).or_default();
+    offsets.commit(TopicPartition::new(topic, asked.partition_index), commit);
+    Ok(())
+}

@@ -1,0 +1,97 @@
+//! TxnOffsetCommit, v0 to v6.
+//!
+//! Goes to the group's coordinator, where the offsets stay pending until the transaction's marker. The group is
+//! verified with the transaction coordinator, or from v5 registered with it. From v3 a stale member is refused, but a
+//! request that names no member passes, and a refusal does not stop the transaction from committing. From v6 topics go
+//! by id.
+
+use semel_protocol::ErrorCode;
+use semel_protocol::messages::*;
+
+use super::{Call, Handler, Outcome, Target, code_of};
+use crate::TransactionVersion;
+use crate::model::group::Identity;
+use crate::model::topics::Topics;
+use crate::model::transaction::{Admission, Participant};
+use crate::model::{Commit, Model, Producer, TopicPartition};
+
+impl Handler for TxnOffsetCommitRequest {
+    fn targets(&self, call: &Call, topics: &Topics) -> Vec<Target> {
+        let of_topic = |topic: &TxnOffsetCommitRequestTopic| {
+            let name = name_of(topic, call, topics).unwrap_or_default();
+            Target::partitions(&name, topic.partitions.iter().map(|asked| asked.partition_index))
+        };
+        self.topics.iter().flat_map(of_topic).collect()
+    }
+
+    fn serve(self, call: &Call, model: &mut Model) -> Outcome<TxnOffsetCommitResponse> {
+        let answer_topic = |topic: &TxnOffsetCommitRequestTopic| {
+            let name = name_of(topic, call, &model.topics);
+            let answer = |asked: &TxnOffsetCommitRequestPartition| {
+                let result = name.clone().and_then(|name| {
+                    call.attempt_on(&name, Some(asked.partition_index), || stage(&self, &name, asked, call, model))
+                });
+                TxnOffsetCommitResponsePartition {
+                    partition_index: asked.partition_index,
+                    error_code: code_of(&result),
+                }
+            };
+            let partitions = topic.partitions.iter().map(answer).collect();
+            TxnOffsetCommitResponseTopic { name: topic.name.clone(), topic_id: topic.topic_id, partitions }
+        };
+        let topics = self.topics.iter().map(answer_topic).collect();
+        Outcome::Reply(TxnOffsetCommitResponse { throttle_time_ms: call.throttle_ms, topics })
+    }
+}
+
+fn name_of(topic: &TxnOffsetCommitRequestTopic, call: &Call, topics: &Topics) -> Result<String, ErrorCode> {
+    topics.resolve(call.version >= 6, &topic.name, topic.topic_id)
+}
+
+fn stage(
+    request: &TxnOffsetCommitRequest,
+    topic: &str,
+    asked: &TxnOffsetCommitRequestPartition,
+    call: &Call,
+    model: &mut Model,
+) -> Result<(), ErrorCode> {
+    let producer = Producer { id: request.producer_id, epoch: request.producer_epoch };
+    model.topics.partition(topic, asked.partition_index)?;
+    model.check_group_request(&request.group_id, call.broker)?;
+    admit(request, producer, call, model)?;
+    check_membership(request, call, model)?;
+
+    let commit =
+        Commit::new(asked.committed_offset, asked.committed_leader_epoch, asked.committed_metadata.as_deref())?;
+    let offsets = model.offsets.entry(request.group_id.clone()).or_default();
+    offsets.stage(producer, TopicPartition::new(topic, asked.partition_index), commit);
+    Ok(())
+}
+
+fn admit(
+    request: &TxnOffsetCommitRequest,
+    producer: Producer,
+    call: &Call,
+    model: &mut Model,
+) -> Result<(), ErrorCode> {
+    if model.offsets.get(&request.group_id).map_or(Ok(false), |offsets| offsets.is_in_transaction(producer))? {
+        return Ok(());
+    }
+    model.admit(Admission {
+        transactional_id: &request.transactional_id,
+        producer,
+        participant: Participant::Group(request.group_id.clone()),
+        protocol: if call.version >= 5 { TransactionVersion::V2 } else { TransactionVersion::V1 },
+        knows_abortable: call.version >= 4,
+    })
+}
+
+fn check_membership(request: &TxnOffsetCommitRequest, call: &Call, model: &mut Model) -> Result<(), ErrorCode> {
+    let generation = request.generation_id_or_member_epoch;
+    if generation < 0 {
+        model.ensure_group(&request.group_id);
+    }
+    let no_group = if call.version >= 6 { ErrorCode::GROUP_ID_NOT_FOUND } else { ErrorCode::ILLEGAL_GENERATION };
+    let who = Identity { member_id: &request.member_id, instance_id: request.group_instance_id.as_deref() };
+    model.groups.get(&request.group_id).ok_or(no_group)?.accept_transactional_commit(who, generation)
+}

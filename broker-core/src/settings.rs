@@ -1,0 +1,80 @@
+//! What is fixed when a cluster starts.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use crate::Api;
+
+/// The transaction protocol that a cluster has finalized as its `transaction.version`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum TransactionVersion {
+    /// Clients register their partitions, and consecutive transactions share an epoch.
+    V1,
+    /// Writes register themselves, and each transaction has its own epoch (KIP-890).
+    V2,
+}
+
+/// The release of Apache Kafka that a cluster imitates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Release {
+    /// Only the requests and versions of 2.8. It has no finalized features, so transactions are always
+    /// [`V1`](TransactionVersion::V1), and it does not check that a transactional write was registered.
+    Kafka2_8,
+    /// The default.
+    Kafka4_4,
+}
+
+impl Release {
+    pub(crate) fn has_features(self) -> bool {
+        self != Self::Kafka2_8
+    }
+
+    pub(crate) fn verifies_transactions(self) -> bool {
+        self != Self::Kafka2_8
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub brokers: u16,
+    pub release: Release,
+    pub transaction_version: TransactionVersion,
+    pub max_versions: BTreeMap<Api, i16>,
+    pub auto_create_topics: bool,
+    pub default_partitions: i32,
+    pub replication_factor: Option<i16>,
+    pub min_session_timeout: Duration,
+    pub initial_rebalance_delay: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            brokers: 1,
+            release: Release::Kafka4_4,
+            transaction_version: TransactionVersion::V2,
+            max_versions: BTreeMap::new(),
+            auto_create_topics: false,
+            default_partitions: 1,
+            replication_factor: None,
+            min_session_timeout: Duration::from_secs(6),
+            initial_rebalance_delay: Duration::ZERO,
+        }
+    }
+}
+
+impl Settings {
+    /// The versions that brokers accept, if they have the request at all.
+    pub fn versions(&self, api: Api) -> Option<RangeInclusive<i16>> {
+        let (min, declared) = api.key().versions().into_inner();
+        let in_release = match self.release {
+            Release::Kafka2_8 => api.max_version_in_2_8()?,
+            Release::Kafka4_4 => declared,
+        };
+        let max = self.max_versions.get(&api).map_or(in_release, |cap| in_release.min(*cap));
+        (min <= max).then_some(min..=max)
+    }
+}

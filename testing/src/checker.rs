@@ -1,0 +1,160 @@
+//! The checker of loss, duplicates and order.
+
+use std::collections::HashMap;
+use std::fmt::{self, Debug};
+use std::hash::Hash;
+
+/// How many findings of each kind a verdict keeps.
+const EXAMPLES: usize = 5;
+
+/// Compares the records that should have come out with those that did, each as a key and an id.
+///
+/// Order matters only among records of the same key, and is the order of `expected`. A pair that is expected twice must
+/// be seen twice. Time and memory are linear in the input.
+///
+/// ```
+/// let sent = [("ann", 1), ("bob", 2), ("ann", 3)];
+///
+/// let verdict = semel_testing::check(sent, [("bob", 2), ("ann", 1), ("ann", 3)]);
+/// assert!(verdict.is_exactly_once());
+///
+/// let verdict = semel_testing::check(sent, [("ann", 3), ("ann", 1), ("ann", 1)]);
+/// assert_eq!(verdict.to_string(), "in=3 out=3 lost=1 duplicated=1 reordered=1");
+/// ```
+pub fn check<K, I>(expected: impl IntoIterator<Item = (K, I)>, seen: impl IntoIterator<Item = (K, I)>) -> Verdict
+where
+    K: Hash + Eq + Debug,
+    I: Hash + Eq + Debug,
+{
+    let expected: Vec<_> = expected.into_iter().collect();
+    let mut verdict = Verdict { expected: expected.len(), ..Verdict::default() };
+    // Each pair's places in `expected` that nothing has matched yet, the earliest last.
+    let mut unmatched = HashMap::<_, Vec<usize>>::with_capacity(expected.len());
+    for (place, pair) in expected.iter().enumerate().rev() {
+        unmatched.entry(pair).or_default().push(place);
+    }
+    let mut furthest = HashMap::new();
+    let mut arrived = vec![false; expected.len()];
+
+    for pair in seen {
+        verdict.seen += 1;
+        let matched = unmatched.get(&pair).map(|places| places.last().copied());
+        match matched {
+            None => verdict.note(Problem::Unexpected, &pair),
+            Some(None) => verdict.note(Problem::Duplicated, &pair),
+            Some(Some(place)) => {
+                let own = &expected[place];
+                unmatched.entry(own).or_default().pop();
+                arrived[place] = true;
+                let furthest = furthest.entry(&own.0).or_insert(place);
+                if place < *furthest {
+                    verdict.note(Problem::Reordered, &pair);
+                }
+                *furthest = place.max(*furthest);
+            }
+        }
+    }
+    let lost = expected.iter().zip(arrived).filter(|(_, arrived)| !arrived);
+    lost.for_each(|(pair, _)| verdict.note(Problem::Lost, pair));
+    verdict
+}
+
+/// What can be wrong with a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Problem {
+    /// It was expected and never seen.
+    Lost,
+    /// It was seen again. Each extra copy counts once, and is not judged for order.
+    Duplicated,
+    /// It was first seen after a later record of its key.
+    Reordered,
+    /// It was seen and not expected.
+    Unexpected,
+}
+
+/// One record that has a problem.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Finding {
+    /// What is wrong.
+    pub problem: Problem,
+    /// The record's key, as `Debug` writes it.
+    pub key: String,
+    /// The record's id, as `Debug` writes it.
+    pub id: String,
+}
+
+/// What [`check`] found.
+///
+/// It displays as `in=N out=N lost=N duplicated=N reordered=N`, followed by ` unexpected=N` if there are any. The
+/// alternate form, `{:#}`, adds a line for each example.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use = "a verdict does not fail a test by itself; call `assert_exactly_once`"]
+pub struct Verdict {
+    expected: usize,
+    seen: usize,
+    /// By [`Problem`].
+    counts: [usize; 4],
+    examples: Vec<Finding>,
+}
+
+impl Verdict {
+    /// Whether every expected record was seen once, in its key's order, and no other.
+    pub fn is_exactly_once(&self) -> bool {
+        self.counts.iter().all(|count| *count == 0)
+    }
+
+    /// Fails the test unless [`is_exactly_once`](Self::is_exactly_once).
+    ///
+    /// # Panics
+    ///
+    /// With the counts and the examples, if there is any problem.
+    #[track_caller]
+    pub fn assert_exactly_once(&self) {
+        assert!(self.is_exactly_once(), "{self:#}");
+    }
+
+    /// How many records were expected.
+    pub fn expected(&self) -> usize {
+        self.expected
+    }
+
+    /// How many records were seen.
+    pub fn seen(&self) -> usize {
+        self.seen
+    }
+
+    /// How many records have this problem.
+    pub fn count(&self, problem: Problem) -> usize {
+        self.counts[problem as usize]
+    }
+
+    /// The first five findings of each kind.
+    pub fn examples(&self) -> &[Finding] {
+        &self.examples
+    }
+
+    fn note(&mut self, problem: Problem, (key, id): &(impl Debug, impl Debug)) {
+        self.counts[problem as usize] += 1;
+        if self.count(problem) <= EXAMPLES {
+            self.examples.push(Finding { problem, key: format!("{key:?}"), id: format!("{id:?}") });
+        }
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [lost, duplicated, reordered, unexpected] = self.counts;
+        write!(f, "in={} out={} lost={lost} duplicated={duplicated} reordered={reordered}", self.expected, self.seen)?;
+        if unexpected > 0 {
+            write!(f, " unexpected={unexpected}")?;
+        }
+        if f.alternate() {
+            for Finding { problem, key, id } in &self.examples {
+                write!(f, "\n  {problem:?}: key {key}, id {id}")?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,139 @@
+//! A connector whose connections can be cut from outside.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, Waker};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use semel_client::internal::{Address, Connector, Transport};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+#[derive(Default)]
+struct Table {
+    is_shut_down: bool,
+    lines: Vec<Weak<Mutex<Line>>>,
+}
+
+pub(super) struct Network {
+    connector: Arc<dyn Connector>,
+    table: Mutex<Table>,
+}
+
+impl Network {
+    pub fn new(connector: Arc<dyn Connector>) -> Self {
+        Self { connector, table: Mutex::default() }
+    }
+
+    pub fn count(&self) -> usize {
+        self.table.lock().lines.iter().filter(|line| line.strong_count() > 0).count()
+    }
+
+    /// The streams close here and now, whether or not their owners are running.
+    pub fn cut_all(&self) {
+        let lines = std::mem::take(&mut self.table.lock().lines);
+        for line in lines.iter().filter_map(Weak::upgrade) {
+            let Line { stream, wakers } = std::mem::replace(&mut *line.lock(), Line::new(None));
+            drop(stream);
+            wakers.into_iter().for_each(Waker::wake);
+        }
+    }
+
+    pub fn shut_down(&self) {
+        self.table.lock().is_shut_down = true;
+        self.cut_all();
+    }
+}
+
+impl Table {
+    fn check_up(&self) -> io::Result<()> {
+        if self.is_shut_down {
+            Err(io::Error::new(io::ErrorKind::NetworkDown, "the instance was killed"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+#[async_trait]
+impl Connector for Network {
+    async fn connect(&self, address: &Address) -> io::Result<Box<dyn Transport>> {
+        self.table.lock().check_up()?;
+        let line = Arc::new(Mutex::new(Line::new(Some(self.connector.connect(address).await?))));
+        let mut table = self.table.lock();
+        // The kill may have come while connecting.
+        table.check_up()?;
+        table.lines.retain(|line| line.strong_count() > 0);
+        table.lines.push(Arc::downgrade(&line));
+        Ok(Box::new(Cuttable(line)))
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Side {
+    Read,
+    Write,
+}
+
+struct Line {
+    stream: Option<Box<dyn Transport>>,
+    /// By [`Side`]. A stream that is dropped does not wake those who wait on it.
+    wakers: [Waker; 2],
+}
+
+impl Line {
+    fn new(stream: Option<Box<dyn Transport>>) -> Self {
+        Self { stream, wakers: [Waker::noop().clone(), Waker::noop().clone()] }
+    }
+}
+
+struct Cuttable(Arc<Mutex<Line>>);
+
+impl Cuttable {
+    fn poll_stream<T>(
+        &self,
+        side: Side,
+        context: &mut Context<'_>,
+        poll: impl FnOnce(Pin<&mut dyn Transport>, &mut Context<'_>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        let mut line = self.0.lock();
+        line.wakers[side as usize].clone_from(context.waker());
+        match &mut line.stream {
+            Some(stream) => poll(Pin::new(stream.as_mut()), context),
+            None => Poll::Ready(Err(io::Error::new(io::ErrorKind::ConnectionReset, "the test cut the connection"))),
+        }
+    }
+}
+
+impl AsyncRead for Cuttable {
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        self.poll_stream(Side::Read, context, |stream, context| stream.poll_read(context, buffer))
+    }
+}
+
+impl AsyncWrite for Cuttable {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_stream(Side::Write, context, |stream, context| stream.poll_write(context, bytes))
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_stream(Side::Write, context, |stream, context| stream.poll_write_vectored(context, slices))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.0.lock().stream.as_ref().is_some_and(|stream| stream.is_write_vectored())
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_stream(Side::Write, context, |stream, context| stream.poll_flush(context))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_stream(Side::Write, context, |stream, context| stream.poll_shutdown(context))
+    }
+}
