@@ -1,1 +1,41 @@
 //! Connections, metadata and the types that Semel's crates share.
+//!
+//! This crate is a part of `semel`, which is the crate to depend on.
+
+mod address;
+mod admin;
+mod client;
+mod cluster;
+mod connection;
+mod environment;
+mod error;
+mod record;
+mod retry;
+mod settings;
+mod timestamp;
+mod topic;
+
+pub use admin::{Admin, NewTopic};
+pub use client::{Client, ClientBuilder};
+pub use error::{Error, ErrorKind};
+pub use record::{Payload, Record};
+pub use semel_protocol::{BrokerId, ErrorCode, Offset};
+pub use timestamp::Timestamp;
+pub use topic::TopicPartition;
+
+/// For Semel's other crates. Nothing here is stable.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::address::Address;
+    pub use crate::client::{cluster, environment, limit_to_kafka_2_8, with_environment};
+    pub use crate::cluster::{
+        AutoCreate, Cluster, Coordinator, Link, PartitionMetadata, TopicLookup, TopicMetadata, TransactionVersion,
+    };
+    pub use crate::connection::{Connection, Reply, Terms};
+    pub use crate::environment::{Connector, Environment, Spawner, Transport, WallClock};
+    pub use crate::error::ErrorExt;
+    pub use crate::record::{RecordParts, record_parts};
+    pub use crate::retry::{Backoff, persist};
+    pub use crate::settings::{Settings, check_duration, check_name, millis};
+    pub use crate::topic::{by_topic, check_topic_name, shared_topic};
+}

@@ -1,1 +1,33 @@
 //! Semel's Kafka consumer.
+//!
+//! This crate is a part of `semel`, which is the crate to depend on.
+
+// The application's side (`consumer`, `reader`) and one background task (`fetch`, `group`, `commit`) meet in `shared`,
+// whose `assignment` decides what each partition needs next.
+mod assignment;
+mod background;
+mod batch;
+mod budget;
+mod builder;
+mod commit;
+mod consumer;
+mod errors;
+mod fetch;
+mod group;
+mod membership;
+mod message;
+mod offsets;
+mod reader;
+mod settings;
+mod shared;
+
+#[doc(hidden)]
+pub mod internal;
+
+pub use batch::Batch;
+pub use builder::ConsumerBuilder;
+pub use commit::Committed;
+pub use consumer::Consumer;
+pub use message::Message;
+pub use offsets::Offsets;
+pub use settings::{Isolation, ResetPolicy, SeekTo};

@@ -1,0 +1,142 @@
+//! The handle to a cluster, and its builder.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::address::Address;
+use crate::admin::Admin;
+use crate::cluster::{AutoCreate, Cluster};
+use crate::environment::Environment;
+use crate::error::Error;
+use crate::settings::Settings;
+
+/// A handle to one Kafka cluster, from which producers and consumers are built. Clones are cheap, and share its
+/// metadata.
+///
+/// ```no_run
+/// # use semel_client::{Client, Error};
+/// # async fn example() -> Result<(), Error> {
+/// let client = Client::connect("kafka-1:9092,kafka-2:9092").await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Client {
+    cluster: Cluster,
+}
+
+impl Client {
+    /// Connects with the default settings. See [`ClientBuilder::connect`].
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future closes whatever it has opened.
+    pub async fn connect(bootstrap: impl Into<String>) -> Result<Self, Error> {
+        Self::builder(bootstrap).connect().await
+    }
+
+    /// Starts from `bootstrap`: one or more of `HOST:PORT` or `[IPv6]:PORT`, separated by commas. The port defaults to
+    /// 9092. One address that answers is enough to find the rest of the cluster.
+    pub fn builder(bootstrap: impl Into<String>) -> ClientBuilder {
+        let (settings, environment) = Default::default();
+        ClientBuilder { bootstrap: bootstrap.into(), settings, environment }
+    }
+
+    /// The calls that manage the cluster.
+    pub fn admin(&self) -> Admin {
+        Admin::new(self.cluster.clone())
+    }
+}
+
+/// The settings that everything built from one [`Client`] shares.
+#[derive(Clone, Debug)]
+#[must_use = "a builder does nothing until it connects"]
+pub struct ClientBuilder {
+    bootstrap: String,
+    settings: Settings,
+    environment: Environment,
+}
+
+impl ClientBuilder {
+    /// The name under which brokers log this client and apply quotas to it. The default is `semel`.
+    pub fn client_id(mut self, id: impl Into<String>) -> Self {
+        self.settings.client_id = id.into();
+        self
+    }
+
+    /// How long a connection may take to open, and so how long [`connect`](Self::connect) may take. The default is 10 s.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.connect_timeout = timeout;
+        self
+    }
+
+    /// How long a broker may take to answer before its connection is replaced. The default is 30 s.
+    pub fn request_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.request_timeout = timeout;
+        self
+    }
+
+    /// How long a call such as a commit or a topic's creation keeps retrying. The default is 60 s.
+    pub fn operation_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.operation_timeout = timeout;
+        self
+    }
+
+    /// How often metadata is read when nothing fails, and so how soon new partitions are used. The default is 5 minutes.
+    pub fn metadata_max_age(mut self, age: Duration) -> Self {
+        self.settings.metadata_max_age = age;
+        self
+    }
+
+    /// The first pause between retries, and the longest that doubling makes it. The defaults are 100 ms and 1 s.
+    pub fn retry_backoff(mut self, first: Duration, longest: Duration) -> Self {
+        (self.settings.retry_backoff, self.settings.retry_backoff_max) = (first, longest);
+        self
+    }
+
+    /// The largest response that is accepted, in bytes. The default is 128 MiB.
+    pub fn max_response_size(mut self, bytes: usize) -> Self {
+        self.settings.max_response_size = bytes;
+        self
+    }
+
+    /// Makes the client, and checks that a broker answers. If none does, the error names each address and its fault.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future closes whatever it has opened.
+    pub async fn connect(self) -> Result<Client, Error> {
+        let client = self.build_lazy()?;
+        let deadline = Instant::now() + client.cluster.settings().connect_timeout;
+        client.cluster.metadata(&[], AutoCreate::No, deadline).await?;
+        Ok(client)
+    }
+
+    /// Makes the client without connecting, so that a service can start while Kafka is down.
+    pub fn build_lazy(self) -> Result<Client, Error> {
+        self.settings.check()?;
+        let bootstrap = Address::parse_list(&self.bootstrap)?;
+        Ok(Client { cluster: Cluster::new(bootstrap, self.settings, self.environment) })
+    }
+}
+
+/// What a client is a handle to.
+pub fn cluster(client: &Client) -> &Cluster {
+    &client.cluster
+}
+
+/// The environment that the builder's client will have.
+pub fn environment(builder: &ClientBuilder) -> &Environment {
+    &builder.environment
+}
+
+/// Replaces the environment that the builder's client will have.
+pub fn with_environment(builder: ClientBuilder, environment: Environment) -> ClientBuilder {
+    ClientBuilder { environment, ..builder }
+}
+
+/// Makes the client speak to any broker as it would to Kafka 2.8, the oldest that is supported.
+pub fn limit_to_kafka_2_8(mut builder: ClientBuilder) -> ClientBuilder {
+    builder.settings.limit_to_kafka_2_8 = true;
+    builder
+}

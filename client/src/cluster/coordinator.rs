@@ -1,0 +1,92 @@
+//! Follows the broker in charge of a group or a transactional id.
+
+use std::sync::Arc;
+
+use semel_protocol::messages::FindCoordinatorRequest;
+use semel_protocol::{ErrorCode, Request};
+use tokio::time::Instant;
+
+use super::Cluster;
+use super::link::Slot;
+use crate::address::Address;
+use crate::connection::{Connection, Terms};
+use crate::error::{Error, ErrorExt};
+
+#[derive(Clone, Copy, Debug)]
+enum KeyType {
+    Group = 0,
+    Transaction = 1,
+}
+
+/// A handle to a coordinator, wherever it is. Clones share its connection.
+#[derive(Clone, Debug)]
+pub struct Coordinator {
+    cluster: Cluster,
+    key_type: KeyType,
+    key: Arc<str>,
+    slot: Arc<Slot>,
+}
+
+impl Coordinator {
+    /// The coordinator of `group`.
+    pub fn of_group(cluster: &Cluster, group: &str) -> Self {
+        Self { cluster: cluster.clone(), key_type: KeyType::Group, key: group.into(), slot: Arc::default() }
+    }
+
+    /// The coordinator of `transactional_id`.
+    pub fn of_transactions(cluster: &Cluster, transactional_id: &str) -> Self {
+        Self { key_type: KeyType::Transaction, ..Self::of_group(cluster, transactional_id) }
+    }
+
+    /// The open connection, or one attempt to find the coordinator and connect to it.
+    pub async fn connection(&self, deadline: Instant) -> Result<Connection, Error> {
+        let open = async { self.cluster.open(&self.find(deadline).await?, deadline).await };
+        self.slot.get_or_open(deadline, open).await
+    }
+
+    /// Makes one attempt at a request, and returns the response whatever `code` finds in it.
+    ///
+    /// If there is no response, or its code says that the coordinator has moved, the next call looks it up again.
+    pub async fn exchange<R: Request>(
+        &self,
+        request: &R,
+        terms: Terms,
+        code: impl FnOnce(&R::Response) -> ErrorCode,
+    ) -> Result<(R::Response, Result<(), Error>), Error> {
+        let connection = self.connection(terms.deadline()).await?;
+        let response = connection.call(request, terms).await.inspect_err(|_| self.slot.discard(&connection))?;
+        let code = code(&response);
+        if matches!(code, ErrorCode::NOT_COORDINATOR | ErrorCode::COORDINATOR_NOT_AVAILABLE) {
+            self.slot.discard(&connection);
+        }
+        Ok((response, Error::check(code).map_err(|error| error.on(connection.address()))))
+    }
+
+    /// Like [`exchange`](Self::exchange), but any code other than `NONE` is an error.
+    pub async fn call<R: Request>(
+        &self,
+        request: &R,
+        terms: Terms,
+        code: impl FnOnce(&R::Response) -> ErrorCode,
+    ) -> Result<R::Response, Error> {
+        let (response, verdict) = self.exchange(request, terms, code).await?;
+        verdict.map(|()| response)
+    }
+
+    async fn find(&self, deadline: Instant) -> Result<Address, Error> {
+        let key = self.key.to_string();
+        let request =
+            FindCoordinatorRequest { coordinator_keys: vec![key.clone()], key, key_type: self.key_type as i8 };
+        let (response, broker) = self.cluster.ask_any(&request, Terms::until(deadline).versions(1..=i16::MAX)).await?;
+        // From version 4 the answer is in a list.
+        let (code, explanation, host, port) = match response.coordinators.into_iter().next() {
+            Some(found) => (found.error_code, found.error_message, found.host, found.port),
+            None => (response.error_code, response.error_message, response.host, response.port),
+        };
+        Address::advertised(&host, port).filter(|_| !code.is_error()).ok_or_else(|| {
+            let code = if code.is_error() { code } else { ErrorCode::COORDINATOR_NOT_AVAILABLE };
+            let error = Error::from_code(code, explanation.as_deref()).on(broker.address());
+            error.context(format!("no coordinator was found for {:?}", self.key))
+        })
+    }
+}

@@ -1,0 +1,190 @@
+//! The brokers and leaders that metadata responses have named.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use semel_protocol::messages::{MetadataResponse, MetadataResponseTopic};
+use semel_protocol::{BrokerId, ErrorCode, LeaderEpoch, TopicId};
+use tokio::time::Instant;
+
+use crate::address::Address;
+use crate::error::{Error, ErrorExt, ErrorKind};
+
+/// After this long without metadata, brokers that accept connections are not trusted to be the cluster (KIP-1102).
+const REBOOTSTRAP_AFTER: Duration = Duration::from_secs(300);
+/// This many lookups, each within `PESTER_GAP` of the last, suggest answers that do not help.
+const PESTER_LOOKUPS: u32 = 8;
+const PESTER_GAP: Duration = Duration::from_secs(5);
+
+/// A topic's metadata, or why there is none.
+pub type TopicLookup = Result<Arc<TopicMetadata>, Error>;
+
+/// A topic with at least one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TopicMetadata {
+    /// Its name.
+    pub name: Arc<str>,
+    /// `NONE` on brokers without topic ids.
+    pub id: TopicId,
+    /// Whether it is one of Kafka's own.
+    pub internal: bool,
+    /// Indexed by partition number.
+    pub partitions: Vec<PartitionMetadata>,
+}
+
+impl TopicMetadata {
+    /// The partition with this number, if the topic has it.
+    pub fn partition(&self, number: i32) -> Option<&PartitionMetadata> {
+        self.partitions.get(usize::try_from(number).ok()?)
+    }
+}
+
+/// Who leads a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PartitionMetadata {
+    /// `None` while there is no leader.
+    pub leader: Option<BrokerId>,
+    /// `NONE` if no broker has told it.
+    pub leader_epoch: LeaderEpoch,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Directory {
+    brokers: BTreeMap<BrokerId, Address>,
+    controller: Option<BrokerId>,
+    topics: BTreeMap<Arc<str>, Arc<TopicMetadata>>,
+    /// Since when lookups have failed, and the broker that failed last.
+    trouble: Option<(Instant, Address)>,
+    /// When the last lookup was, and how many came close together before it.
+    streak: Option<(Instant, u32)>,
+}
+
+impl Directory {
+    pub fn address_of(&self, broker: BrokerId) -> Option<Address> {
+        self.brokers.get(&broker).cloned()
+    }
+
+    pub fn controller(&self) -> Option<BrokerId> {
+        self.controller
+    }
+
+    /// The brokers worth asking before the bootstrap addresses.
+    pub fn candidates(&self, now: Instant) -> Vec<Address> {
+        let last_failed = match &self.trouble {
+            Some((since, _)) if now - *since >= REBOOTSTRAP_AFTER => return Vec::new(),
+            trouble => trouble.as_ref().map(|(_, address)| address),
+        };
+        self.brokers.values().filter(|address| Some(*address) != last_failed).cloned().collect()
+    }
+
+    pub fn note_failure(&mut self, broker: &Address, now: Instant) {
+        self.trouble = Some((self.trouble.take().map_or(now, |(since, _)| since), broker.clone()));
+    }
+
+    pub fn forget_brokers(&mut self) {
+        self.brokers.clear();
+    }
+
+    /// Counts a lookup, and tells when to try another broker: one that is cut off serves stale metadata for ever.
+    pub fn is_pestered(&mut self, now: Instant) -> bool {
+        let count = self.streak.filter(|(last, _)| now - *last < PESTER_GAP).map_or(1, |(_, count)| count + 1);
+        self.streak = Some((now, count % PESTER_LOOKUPS));
+        count == PESTER_LOOKUPS
+    }
+
+    pub fn absorb(&mut self, response: MetadataResponse) -> Vec<(Arc<str>, TopicLookup)> {
+        self.trouble = None;
+        self.controller = response.controller_id.known();
+        // A broker that has only just started may know of none.
+        if !response.brokers.is_empty() {
+            let brokers = response.brokers.iter();
+            self.brokers = brokers
+                .filter_map(|broker| Some((broker.node_id, Address::advertised(&broker.host, broker.port)?)))
+                .collect();
+        }
+        let named = response.topics.into_iter().filter_map(|topic| Some((Arc::from(topic.name.as_deref()?), topic)));
+        named
+            .map(|(name, topic)| {
+                let lookup = self.absorb_topic(&name, topic).map_err(|error| error.context(format!("topic {name:?}")));
+                (name, lookup)
+            })
+            .collect()
+    }
+
+    fn absorb_topic(&mut self, name: &Arc<str>, mut topic: MetadataResponseTopic) -> TopicLookup {
+        if topic.error_code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION {
+            self.topics.remove(name);
+        }
+        Error::check(topic.error_code)?;
+        topic.partitions.sort_by_key(|partition| partition.partition_index);
+        let numbered = topic.partitions.iter().zip(0..).all(|(partition, number)| partition.partition_index == number);
+        if !numbered || topic.partitions.is_empty() {
+            return Err(Error::new(ErrorKind::Unavailable, "the metadata leaves out some of its partitions"));
+        }
+        let told = topic.partitions.iter().map(|partition| PartitionMetadata {
+            leader: partition.leader_id.known(),
+            leader_epoch: partition.leader_epoch,
+        });
+        // Epochs start again when a topic is created anew.
+        let known = self.topics.get(name).filter(|known| known.id == topic.topic_id);
+        let partitions = newest(known.map_or(&[], |known| &known.partitions), told.collect());
+        let topic = TopicMetadata { name: name.clone(), id: topic.topic_id, internal: topic.is_internal, partitions };
+        let topic = Arc::new(topic);
+        self.topics.insert(name.clone(), topic.clone());
+        Ok(topic)
+    }
+}
+
+/// Keeps what is known wherever a lagging broker tells of an earlier epoch, or of fewer partitions.
+fn newest(known: &[PartitionMetadata], mut told: Vec<PartitionMetadata>) -> Vec<PartitionMetadata> {
+    for (told, known) in told.iter_mut().zip(known) {
+        match told.leader_epoch.known() {
+            None => told.leader_epoch = known.leader_epoch,
+            Some(epoch) if epoch < known.leader_epoch => *told = *known,
+            Some(_) => {}
+        }
+    }
+    told.extend(known.iter().skip(told.len()));
+    told
+}
+
+#[cfg(test)]
+mod tests {
+    use semel_protocol::messages::{MetadataResponseBroker, MetadataResponsePartition};
+
+    use super::*;
+
+    /// Tells of one topic, and returns the (leader, epoch) pairs that are then believed.
+    fn tell(directory: &mut Directory, id: u128, leaders: &[(i32, i32)]) -> Vec<(i32, i32)> {
+        let partitions = leaders.iter().zip(0..).map(|(&(leader, epoch), partition_index)| MetadataResponsePartition {
+            partition_index,
+            leader_id: BrokerId(leader),
+            leader_epoch: LeaderEpoch(epoch),
+            ..Default::default()
+        });
+        let (name, topic_id, partitions) = (Some("t".into()), TopicId(id), partitions.collect());
+        let topics = vec![MetadataResponseTopic { name, topic_id, partitions, ..Default::default() }];
+        let broker = MetadataResponseBroker { host: "a".into(), port: 1, ..Default::default() };
+        let response = MetadataResponse { topics, brokers: vec![broker], ..Default::default() };
+        let topic = directory.absorb(response).remove(0).1.unwrap();
+        topic.partitions.iter().map(|partition| (partition.leader.unwrap().0, partition.leader_epoch.0)).collect()
+    }
+
+    #[test]
+    fn stale_metadata_is_ignored_unless_the_topic_is_new() {
+        let directory = &mut Directory::default();
+        tell(directory, 1, &[(1, 5), (2, 5), (3, 5), (1, 0)]);
+        assert_eq!(tell(directory, 1, &[(2, 4), (3, 6), (1, -1)]), [(1, 5), (3, 6), (1, 5), (1, 0)]);
+        assert_eq!(tell(directory, 2, &[(2, 0)]), [(2, 0)]);
+    }
+
+    #[test]
+    fn five_minutes_without_metadata_lead_back_to_the_bootstrap_addresses() {
+        let (directory, start) = (&mut Directory::default(), Instant::now());
+        tell(directory, 1, &[(1, 0)]);
+        directory.note_failure(&Address::new("b", 1), start);
+        assert_eq!(directory.candidates(start + Duration::from_secs(299)), [Address::new("a", 1)]);
+        assert_eq!(directory.candidates(start + Duration::from_secs(300)), []);
+    }
+}

@@ -1,0 +1,112 @@
+//! Cuts a stream into response frames.
+
+use std::io;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use crate::error::{Error, ErrorExt, ErrorKind};
+
+/// Enough to take most responses other than fetches in one read.
+const READ_SIZE: usize = 8 << 10;
+/// A frame's size is only a claim: it gets this much memory at first, and more only as it fills what it has.
+const FIRST_ALLOWANCE: usize = 2 << 20;
+const GROWTH: usize = 4;
+
+pub(super) struct Incoming {
+    max_size: usize,
+    buffer: BytesMut,
+    /// A frame whose size is known. It has an allocation of its own, so that slices of it pin nothing else.
+    partial: Option<Partial>,
+}
+
+struct Partial {
+    bytes: Vec<u8>,
+    size: usize,
+}
+
+impl Incoming {
+    pub fn new(max_size: usize) -> Self {
+        Self { max_size, buffer: BytesMut::new(), partial: None }
+    }
+
+    /// Reads once, and returns 0 at the end of the stream. It is cancel safe.
+    pub async fn read_from(&mut self, reader: &mut (impl AsyncRead + Unpin)) -> io::Result<usize> {
+        let Some(Partial { bytes, size }) = &mut self.partial else {
+            self.buffer.reserve(READ_SIZE - self.buffer.len().min(READ_SIZE / 2));
+            return reader.read_buf(&mut self.buffer).await;
+        };
+        let missing = *size - bytes.len();
+        if bytes.len() == bytes.capacity() {
+            bytes.reserve_exact(missing.min(bytes.len() * GROWTH));
+        }
+        reader.read_buf(&mut bytes.limit(missing)).await
+    }
+
+    /// The next whole frame, without its size. `expected` is the correlation id of the oldest open request.
+    pub fn next_frame(&mut self, expected: Option<i32>) -> Result<Option<Bytes>, Error> {
+        if let (None, Some(start)) = (&self.partial, self.buffer.first_chunk()) {
+            let size = self.check_start(start, expected).map_err(|why| Error::new(ErrorKind::Unavailable, why))?;
+            self.buffer.advance(4);
+            let present = size.min(self.buffer.len());
+            let mut bytes = Vec::with_capacity(size.min(FIRST_ALLOWANCE));
+            bytes.extend_from_slice(&self.buffer[..present]);
+            self.buffer.advance(present);
+            self.partial = Some(Partial { bytes, size });
+        }
+        Ok(self.partial.take_if(|partial| partial.bytes.len() == partial.size).map(|whole| whole.bytes.into()))
+    }
+
+    /// Judges a frame by its first eight bytes, so that a peer that is no broker is found out at once.
+    fn check_start(&self, start: &[u8; 8], expected: Option<i32>) -> Result<usize, String> {
+        let (size, correlation_id) = ((&start[..4]).get_u32() as usize, (&start[4..]).get_i32());
+        let limit = self.max_size;
+        match start {
+            _ if expected == Some(correlation_id) && (4..=limit).contains(&size) => Ok(size),
+            [b'H', b'T', b'T', b'P', ..] => Err("it speaks HTTP, not Kafka's protocol; check the port".into()),
+            [0x15 | 0x16, 0x03, ..] => Err("it speaks TLS, but this client is set up for plaintext".into()),
+            _ if size > limit => Err(format!("it announced a response of {size} bytes; max_response_size is {limit}")),
+            _ => Err(format!("it sent \"{}\", which answers no request; is it a broker?", start.escape_ascii())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn frame(correlation_id: i32, body: usize) -> Vec<u8> {
+        [&(body as u32 + 4).to_be_bytes()[..], &correlation_id.to_be_bytes(), &vec![7; body]].concat()
+    }
+
+    #[tokio::test]
+    async fn frames_come_out_whole_however_the_stream_is_cut() {
+        let sizes = [0, 3, READ_SIZE - 9, 11 << 20, 1];
+        let stream: Vec<u8> = sizes.iter().zip(0..).flat_map(|(size, id)| frame(id, *size)).collect();
+        for piece in [999, READ_SIZE, usize::MAX] {
+            let (mut incoming, mut rest, mut seen) = (Incoming::new(12 << 20), &stream[..], Vec::new());
+            while incoming.read_from(&mut AsyncReadExt::take(&mut rest, piece as u64)).await.unwrap() > 0 {
+                while let Some(frame) = incoming.next_frame(Some(seen.len() as i32)).unwrap() {
+                    seen.push(frame.len() - 4);
+                }
+            }
+            assert_eq!(seen, sizes);
+        }
+    }
+
+    #[tokio::test]
+    async fn nonsense_is_named_from_its_first_bytes() {
+        for (mut bytes, cause) in [
+            (&b"HTTP/1.1 400"[..], "speaks HTTP"),
+            (b"\x15\x03\x03\0\x02\x02\x50\0", "speaks TLS"),
+            (b"\x7f\xff\xff\xff\0\0\0\0", "2147483647 bytes"),
+            (b"\0\0\0\x04\0\0\0\x09", "answers no request"),
+            (b"\0\0\0\0\0\0\0\0", "answers no request"),
+        ] {
+            let mut incoming = Incoming::new(1 << 20);
+            incoming.read_from(&mut bytes).await.unwrap();
+            let error = incoming.next_frame(Some(0)).unwrap_err();
+            assert!(error.to_string().contains(cause), "{error}");
+        }
+    }
+}

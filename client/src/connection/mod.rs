@@ -1,0 +1,232 @@
+//! One connection to one broker, with pipelined requests.
+//!
+//! A broker serves a connection's requests one at a time, so whoever makes it wait (a fetch, a join) needs their own.
+
+mod driver;
+mod incoming;
+mod outgoing;
+mod versions;
+
+use std::ops::RangeInclusive;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use semel_protocol::frame::{decode_response, encode_request};
+use semel_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
+use semel_protocol::{ApiKey, ErrorCode, Request};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, timeout_at};
+
+use self::driver::{Driver, Expect, Submission};
+pub(crate) use self::versions::Features;
+use self::versions::Versions;
+use crate::address::Address;
+use crate::environment::Environment;
+use crate::error::{Error, ErrorExt, ErrorKind};
+use crate::settings::Settings;
+
+/// The newest version that Kafka 2.8 has. Later ones add nothing that is used, and would cost old brokers a round trip.
+const API_VERSIONS_VERSION: i16 = 3;
+
+/// The conditions of one request.
+#[derive(Clone, Debug)]
+pub struct Terms {
+    deadline: Instant,
+    versions: RangeInclusive<i16>,
+    held: Duration,
+}
+
+impl Terms {
+    /// Stops waiting at `deadline`, even if the client's request timeout has not run out.
+    pub fn until(deadline: Instant) -> Self {
+        Self { deadline, versions: 0..=i16::MAX, held: Duration::ZERO }
+    }
+
+    /// Uses the newest of these versions that the broker has.
+    #[must_use]
+    pub fn versions(self, versions: RangeInclusive<i16>) -> Self {
+        Self { versions, ..self }
+    }
+
+    /// Adds to the request timeout the time for which the broker may rightly hold the request.
+    #[must_use]
+    pub fn held_for(self, held: Duration) -> Self {
+        Self { held, ..self }
+    }
+
+    pub(crate) fn deadline(&self) -> Instant {
+        self.deadline
+    }
+}
+
+/// An open connection. It closes at its first failure, or when the last clone is dropped.
+#[derive(Clone, Debug)]
+pub struct Connection {
+    wire: Arc<Wire>,
+    versions: Arc<Versions>,
+}
+
+#[derive(Debug)]
+struct Wire {
+    address: Address,
+    client_id: String,
+    request_timeout: Duration,
+    next_correlation_id: AtomicI32,
+    submissions: mpsc::UnboundedSender<Submission>,
+}
+
+impl Connection {
+    /// Connects and learns the broker's versions, by `deadline` or within the connect timeout.
+    pub(crate) async fn open(
+        address: &Address,
+        settings: &Settings,
+        environment: &Environment,
+        deadline: Instant,
+    ) -> Result<(Self, Features), Error> {
+        let started = Instant::now();
+        let deadline = deadline.min(started + settings.connect_timeout);
+        let late = |what| Error::new(ErrorKind::Unavailable, format!("{what} within {:.1?}", deadline - started));
+        let opening = async {
+            let stream = timeout_at(deadline, environment.connector().connect(address))
+                .await
+                .map_err(|_| late("no connection"))?
+                .map_err(|error| Error::new(ErrorKind::Unavailable, error.to_string()))?;
+            // Unbounded in name only: each user bounds what it has in flight.
+            let (submissions, inbox) = mpsc::unbounded_channel();
+            environment.spawn(Driver::new(address.clone(), settings, inbox).run(stream));
+            let wire = Wire {
+                address: address.clone(),
+                client_id: settings.client_id.clone(),
+                request_timeout: settings.request_timeout,
+                next_correlation_id: AtomicI32::new(0),
+                submissions,
+            };
+            let offer = timeout_at(deadline, wire.ask_versions()).await;
+            let offer = offer.map_err(|_| late("it accepted the connection, but gave no answer"))??;
+            let (versions, features) = Versions::agree(&offer, settings.limit_to_kafka_2_8);
+            Ok((Self { wire: Arc::new(wire), versions: Arc::new(versions) }, features))
+        };
+        opening.await.map_err(|error: Error| error.on(address))
+    }
+
+    /// Where the broker is.
+    pub fn address(&self) -> &Address {
+        &self.wire.address
+    }
+
+    /// Whether the connection has failed. Requests sent on it fail without leaving.
+    pub fn is_closed(&self) -> bool {
+        self.wire.submissions.is_closed()
+    }
+
+    /// The newest of `wanted` that both sides have.
+    pub fn version<R: Request>(&self, wanted: RangeInclusive<i16>) -> Result<i16, Error> {
+        self.versions.choose(R::KEY, wanted).map_err(|error| error.on(self.address()))
+    }
+
+    /// Queues a request at once, so that requests leave in the order of these calls.
+    pub fn send<R: Request>(&self, request: &R, version: i16, held: Duration) -> Reply<R::Response> {
+        self.wire.send(request, version, held)
+    }
+
+    /// Queues a request that gets no response. The reply comes when it has been written.
+    pub fn send_one_way<R: Request>(&self, request: &R, version: i16) -> Reply<()> {
+        let (sender, reply) = oneshot::channel();
+        self.wire.submit(request, version, reply, |_| Expect::Nothing(sender))
+    }
+
+    /// Sends a request and awaits its response. Dropping the future does not withdraw the request.
+    pub async fn call<R: Request>(&self, request: &R, terms: Terms) -> Result<R::Response, Error> {
+        let started = Instant::now();
+        let reply = self.send(request, self.version::<R>(terms.versions)?, terms.held);
+        let late = || Err(no_answer(R::KEY, started.elapsed()).unanswered().on(self.address()));
+        timeout_at(terms.deadline, reply).await.unwrap_or_else(|_| late())
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.wire, &other.wire)
+    }
+}
+
+impl Wire {
+    async fn ask_versions(&self) -> Result<ApiVersionsResponse, Error> {
+        let request = ApiVersionsRequest {
+            client_software_name: "semel".into(),
+            client_software_version: env!("CARGO_PKG_VERSION").into(),
+            ..Default::default()
+        };
+        let mut offer = self.send(&request, API_VERSIONS_VERSION, Duration::ZERO).await.map_err(Error::answered)?;
+        if offer.error_code == ErrorCode::UNSUPPORTED_VERSION {
+            offer = self.send(&request, 0, Duration::ZERO).await.map_err(Error::answered)?;
+        }
+        Error::check(offer.error_code).map(|()| offer)
+    }
+
+    fn send<R: Request>(&self, request: &R, version: i16, held: Duration) -> Reply<R::Response> {
+        let (sender, reply) = oneshot::channel();
+        // Decoding happens in the driver, which must learn of throttling and of nonsense even if nobody waits.
+        let deliver = move |frame: Result<Bytes, Error>| {
+            let response = frame.and_then(|frame| decode::<R>(frame, version));
+            let throttle = response.as_ref().map(R::throttle_time_ms).map_err(Error::clone);
+            let _ = sender.send(response);
+            throttle.map(|millis| Duration::from_millis(millis.max(0) as u64))
+        };
+        let (key, patience) = (R::KEY, self.request_timeout + held);
+        let expect = |correlation_id| Expect::response(key, correlation_id, patience, Box::new(deliver));
+        self.submit(request, version, reply, expect)
+    }
+
+    fn submit<R: Request, T>(
+        &self,
+        request: &R,
+        version: i16,
+        reply: oneshot::Receiver<Result<T, Error>>,
+        expect: impl FnOnce(i32) -> Expect,
+    ) -> Reply<T> {
+        let correlation_id = self.next_correlation_id.fetch_add(1, Ordering::Relaxed) & i32::MAX;
+        let refusal = match encode_request(request, version, correlation_id, &self.client_id) {
+            Ok(frame) => self.submissions.send(Submission { frame, expect: expect(correlation_id) }).err().map(|_| {
+                Error::new(ErrorKind::Unavailable, format!("the connection closed before {} was sent", R::KEY))
+            }),
+            Err(error) => Some(Error::new(ErrorKind::Rejected, format!("{} cannot be sent: {error}", R::KEY))),
+        };
+        Reply { address: self.address.clone(), refusal, reply }
+    }
+}
+
+fn decode<R: Request>(frame: Bytes, version: i16) -> Result<R::Response, Error> {
+    decode_response::<R>(frame, version).map(|(_, response)| response).map_err(|error| {
+        // Unavailable, because another connection or broker may do better.
+        let message = format!("the response to {} v{version} is malformed: {error}", R::KEY);
+        Error::new(ErrorKind::Unavailable, message).unanswered()
+    })
+}
+
+fn no_answer(key: ApiKey, waited: Duration) -> Error {
+    Error::new(ErrorKind::Unavailable, format!("no answer to {key} within {waited:.1?}"))
+}
+
+/// The outcome of a request that has been queued. It comes within the request timeout of the request's turn.
+#[derive(Debug)]
+pub struct Reply<T> {
+    address: Address,
+    refusal: Option<Error>,
+    reply: oneshot::Receiver<Result<T, Error>>,
+}
+
+impl<T> Future for Reply<T> {
+    type Output = Result<T, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let stopped = |_| Err(Error::new(ErrorKind::Unavailable, "the connection's task has stopped").unanswered());
+        let outcome = match self.refusal.take() {
+            Some(refusal) => Err(refusal),
+            None => std::task::ready!(Pin::new(&mut self.reply).poll(context)).unwrap_or_else(stopped),
+        };
+        Poll::Ready(outcome.map_err(|error| error.on(&self.address)))
+    }
+}

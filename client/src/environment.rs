@@ -1,0 +1,158 @@
+//! Everything that a client takes from the world, so that a test can replace it.
+#![allow(clippy::disallowed_methods, reason = "this is where the real spawner and wall clock are")]
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::SystemTime;
+use std::{fmt, io};
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::runtime::Handle;
+
+use crate::address::Address;
+use crate::timestamp::Timestamp;
+
+/// A two-way byte stream to a broker.
+pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Transport for T {}
+
+/// Opens streams.
+#[async_trait]
+pub trait Connector: Send + Sync + 'static {
+    /// The caller sets the time limit.
+    async fn connect(&self, address: &Address) -> io::Result<Box<dyn Transport>>;
+}
+
+/// Runs background tasks.
+pub trait Spawner: Send + Sync + 'static {
+    /// Called from `Drop` too, so it must neither block nor panic. It may drop the task unrun.
+    fn spawn(&self, task: BoxFuture<'static, ()>);
+}
+
+/// Tells the time of day, for records' timestamps. Deadlines use tokio's clock.
+pub trait WallClock: Send + Sync + 'static {
+    /// The current time.
+    fn now(&self) -> Timestamp;
+}
+
+/// A client's connector, spawner, wall clock and generator. Clones share them.
+#[derive(Clone)]
+pub struct Environment {
+    connector: Arc<dyn Connector>,
+    spawner: Arc<dyn Spawner>,
+    wall_clock: Arc<dyn WallClock>,
+    generator: Arc<Mutex<fastrand::Rng>>,
+}
+
+/// TCP, the current tokio runtime, the system's clock and a random seed.
+impl Default for Environment {
+    fn default() -> Self {
+        Self {
+            connector: Arc::new(Tcp),
+            spawner: Arc::new(Runtime(Handle::try_current().ok())),
+            wall_clock: Arc::new(SystemClock),
+            generator: generator(RandomState::new().hash_one(())),
+        }
+    }
+}
+
+impl Environment {
+    /// What opens the streams.
+    pub fn connector(&self) -> &Arc<dyn Connector> {
+        &self.connector
+    }
+
+    /// What runs the tasks.
+    pub fn spawner(&self) -> &Arc<dyn Spawner> {
+        &self.spawner
+    }
+
+    /// What tells the time of day.
+    pub fn wall_clock(&self) -> &Arc<dyn WallClock> {
+        &self.wall_clock
+    }
+
+    /// Replaces the connector.
+    #[must_use]
+    pub fn with_connector(self, connector: Arc<dyn Connector>) -> Self {
+        Self { connector, ..self }
+    }
+
+    /// Replaces the spawner.
+    #[must_use]
+    pub fn with_spawner(self, spawner: Arc<dyn Spawner>) -> Self {
+        Self { spawner, ..self }
+    }
+
+    /// Replaces the wall clock.
+    #[must_use]
+    pub fn with_wall_clock(self, wall_clock: Arc<dyn WallClock>) -> Self {
+        Self { wall_clock, ..self }
+    }
+
+    /// Replaces the generator with one that `seed` determines.
+    #[must_use]
+    pub fn with_seed(self, seed: u64) -> Self {
+        Self { generator: generator(seed), ..self }
+    }
+
+    /// Runs `task` in the background.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.spawner.spawn(Box::pin(task));
+    }
+
+    /// The generator's next number. It is no secret.
+    pub fn random(&self) -> u64 {
+        self.generator.lock().u64(..)
+    }
+
+    /// A generator of one's own, which needs no lock, and still follows from the seed.
+    pub fn fork_generator(&self) -> fastrand::Rng {
+        self.generator.lock().fork()
+    }
+}
+
+impl fmt::Debug for Environment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Environment").finish_non_exhaustive()
+    }
+}
+
+fn generator(seed: u64) -> Arc<Mutex<fastrand::Rng>> {
+    Arc::new(Mutex::new(fastrand::Rng::with_seed(seed)))
+}
+
+struct Tcp;
+
+#[async_trait]
+impl Connector for Tcp {
+    async fn connect(&self, address: &Address) -> io::Result<Box<dyn Transport>> {
+        let stream = TcpStream::connect((address.host(), address.port())).await?;
+        stream.set_nodelay(true)?;
+        Ok(Box::new(stream))
+    }
+}
+
+/// Remembers the runtime in which the client was made, for handles that are dropped on other threads.
+struct Runtime(Option<Handle>);
+
+impl Spawner for Runtime {
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        if let Some(runtime) = Handle::try_current().ok().as_ref().or(self.0.as_ref()) {
+            runtime.spawn(task);
+        }
+    }
+}
+
+struct SystemClock;
+
+impl WallClock for SystemClock {
+    fn now(&self) -> Timestamp {
+        SystemTime::now().into()
+    }
+}

@@ -1,0 +1,192 @@
+//! A record on its way to Kafka.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+
+use crate::timestamp::Timestamp;
+
+/// A record to send. It borrows or owns its parts, as the caller likes, and copies nothing.
+///
+/// A key or value that is not set is null, which Kafka tells from empty: a null value is a tombstone.
+///
+/// ```
+/// # use semel_client::Record;
+/// let json = br#"{"total":1250}"#;
+/// let record = Record::to("orders").key("o-17").value(json).header("source", "web");
+/// assert_eq!(record.topic(), "orders");
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use = "a record does nothing until it is sent"]
+pub struct Record<'a>(RecordParts<'a>);
+
+/// What a [`Record`] holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the setters of `Record` describe them")]
+pub struct RecordParts<'a> {
+    pub topic: Cow<'a, str>,
+    pub partition: Option<i32>,
+    pub timestamp: Option<Timestamp>,
+    pub key: Payload<'a>,
+    pub value: Payload<'a>,
+    pub headers: Vec<(Cow<'a, str>, Payload<'a>)>,
+}
+
+impl<'a> Record<'a> {
+    /// A record for `topic`, with a null key and a null value.
+    #[inline]
+    pub fn to(topic: impl Into<Cow<'a, str>>) -> Self {
+        let (topic, key, value) = (topic.into(), Payload::NULL, Payload::NULL);
+        Self(RecordParts { topic, partition: None, timestamp: None, key, value, headers: Vec::new() })
+    }
+
+    /// Sets the key. Records with the same key go to the same partition, and keep their order.
+    #[inline]
+    pub fn key(mut self, key: impl Into<Payload<'a>>) -> Self {
+        self.0.key = key.into();
+        self
+    }
+
+    /// Sets the value.
+    #[inline]
+    pub fn value(mut self, value: impl Into<Payload<'a>>) -> Self {
+        self.0.value = value.into();
+        self
+    }
+
+    /// Adds a header. Headers keep their order, and a name may repeat.
+    #[inline]
+    pub fn header(mut self, name: impl Into<Cow<'a, str>>, value: impl Into<Payload<'a>>) -> Self {
+        self.0.headers.push((name.into(), value.into()));
+        self
+    }
+
+    /// Chooses the partition, in place of the producer's partitioner.
+    #[inline]
+    pub fn partition(mut self, partition: i32) -> Self {
+        self.0.partition = Some(partition);
+        self
+    }
+
+    /// Sets the record's time, which is otherwise the time of sending. It must not precede the Unix epoch.
+    #[inline]
+    pub fn timestamp(mut self, timestamp: impl Into<Timestamp>) -> Self {
+        self.0.timestamp = Some(timestamp.into());
+        self
+    }
+
+    /// The topic that the record is for.
+    #[inline]
+    pub fn topic(&self) -> &str {
+        &self.0.topic
+    }
+
+    /// Copies whatever is borrowed, so that the record can outlive it.
+    pub fn into_owned(self) -> Record<'static> {
+        let RecordParts { topic, partition, timestamp, key, value, headers } = self.0;
+        let owned = |text: Cow<'_, str>| Cow::Owned(text.into_owned());
+        Record(RecordParts {
+            topic: owned(topic),
+            partition,
+            timestamp,
+            key: key.into_owned(),
+            value: value.into_owned(),
+            headers: headers.into_iter().map(|(name, value)| (owned(name), value.into_owned())).collect(),
+        })
+    }
+}
+
+/// Opens a record for reading.
+#[inline]
+pub fn record_parts<'r, 'a>(record: &'r Record<'a>) -> &'r RecordParts<'a> {
+    &record.0
+}
+
+/// A key, a value or a header's value: bytes that are borrowed or owned, or null.
+///
+/// It converts from strings, slices, arrays, vectors and [`Bytes`], and from an `Option` of those, where `None` is null.
+#[derive(Clone, Debug)]
+pub struct Payload<'a>(Held<'a>);
+
+#[derive(Clone, Debug)]
+enum Held<'a> {
+    Null,
+    Borrowed(&'a [u8]),
+    Owned(Vec<u8>),
+    Shared(Bytes),
+}
+
+impl Payload<'_> {
+    /// No bytes at all, which differs from zero bytes.
+    pub const NULL: Self = Self(Held::Null);
+
+    /// The bytes, or `None` for null.
+    #[inline]
+    pub fn as_bytes(&self) -> Option<&[u8]> {
+        match &self.0 {
+            Held::Null => None,
+            Held::Borrowed(bytes) => Some(bytes),
+            Held::Owned(bytes) => Some(bytes),
+            Held::Shared(bytes) => Some(bytes),
+        }
+    }
+
+    fn into_owned(self) -> Payload<'static> {
+        Payload(match self.0 {
+            Held::Null => Held::Null,
+            Held::Borrowed(bytes) => Held::Owned(bytes.to_vec()),
+            Held::Owned(bytes) => Held::Owned(bytes),
+            Held::Shared(bytes) => Held::Shared(bytes),
+        })
+    }
+}
+
+impl PartialEq for Payload<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.as_bytes() == other.as_bytes()
+    }
+}
+
+impl Eq for Payload<'_> {}
+
+impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Payload<'a> {
+    #[inline]
+    fn from(bytes: &'a T) -> Self {
+        Self(Held::Borrowed(bytes.as_ref()))
+    }
+}
+
+impl From<Vec<u8>> for Payload<'_> {
+    #[inline]
+    fn from(bytes: Vec<u8>) -> Self {
+        Self(Held::Owned(bytes))
+    }
+}
+
+impl From<String> for Payload<'_> {
+    #[inline]
+    fn from(text: String) -> Self {
+        text.into_bytes().into()
+    }
+}
+
+impl<const N: usize> From<[u8; N]> for Payload<'_> {
+    #[inline]
+    fn from(bytes: [u8; N]) -> Self {
+        bytes.to_vec().into()
+    }
+}
+
+impl From<Bytes> for Payload<'_> {
+    #[inline]
+    fn from(bytes: Bytes) -> Self {
+        Self(Held::Shared(bytes))
+    }
+}
+
+impl<'a, T: Into<Payload<'a>>> From<Option<T>> for Payload<'a> {
+    #[inline]
+    fn from(bytes: Option<T>) -> Self {
+        bytes.map_or(Self::NULL, Into::into)
+    }
+}

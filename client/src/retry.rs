@@ -1,0 +1,94 @@
+//! When to try again.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+// Unmaintained, so it stays in this file and out of the public API.
+use backoff::backoff::Backoff as _;
+use backoff::{ExponentialBackoff, ExponentialBackoffBuilder};
+use tokio::time::{Instant, sleep_until};
+
+use crate::environment::Environment;
+use crate::error::{Error, ErrorExt, ErrorKind};
+
+/// Pauses that double up to a limit, each within a fifth of its nominal length, so that clients drift apart.
+#[derive(Debug)]
+pub struct Backoff {
+    schedule: ExponentialBackoff,
+    jitter: fastrand::Rng,
+}
+
+impl Backoff {
+    /// Starts at `first`, and grows to `longest`.
+    pub fn new(environment: &Environment, first: Duration, longest: Duration) -> Self {
+        // The crate's own jitter cannot be seeded, and its time limit reads a clock that cannot be paused.
+        let schedule = ExponentialBackoffBuilder::new()
+            .with_initial_interval(first)
+            .with_max_interval(longest)
+            .with_multiplier(2.0)
+            .with_randomization_factor(0.0)
+            .with_max_elapsed_time(None)
+            .build();
+        Self { schedule, jitter: environment.fork_generator() }
+    }
+
+    /// How long to wait before the next attempt.
+    pub fn next_pause(&mut self) -> Duration {
+        let nominal = self.schedule.next_backoff().unwrap_or(self.schedule.max_interval);
+        nominal.mul_f64(0.8 + 0.4 * self.jitter.f64())
+    }
+
+    /// Starts again from the shortest pause.
+    pub fn reset(&mut self) {
+        self.schedule.reset();
+    }
+}
+
+/// Repeats `attempt` while it fails as [`ErrorKind::Unavailable`], until `deadline`, which `attempt` must honour too.
+///
+/// The error reads "could not {task}", and keeps the last cause.
+pub async fn persist<T, Attempt: Future<Output = Result<T, Error>>>(
+    task: impl Display,
+    deadline: Instant,
+    mut backoff: Backoff,
+    mut attempt: impl FnMut() -> Attempt,
+) -> Result<T, Error> {
+    let started = Instant::now();
+    let mut earlier = None;
+    loop {
+        let error = match attempt().await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => error,
+            outcome => return outcome.map_err(|error| error.context(format!("could not {task}"))),
+        };
+        let now = Instant::now();
+        let next = now + backoff.next_pause();
+        if next >= deadline {
+            // An attempt that the deadline cut short says less than the one before it.
+            let earlier = earlier.filter(|_| now >= deadline).map(|earlier| format!(" (before that: {earlier})"));
+            let message = format!("could not {task} in {:.1?}{}", now - started, earlier.unwrap_or_default());
+            return Err(error.context(message));
+        }
+        earlier = Some(error);
+        sleep_until(next).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pauses(seed: u64) -> Vec<u128> {
+        let environment = Environment::default().with_seed(seed);
+        let mut backoff = Backoff::new(&environment, Duration::from_millis(100), Duration::from_secs(1));
+        (0..6).map(|_| backoff.next_pause().as_millis()).collect()
+    }
+
+    #[test]
+    fn pauses_double_to_the_limit_and_follow_from_the_seed() {
+        for (pause, nominal) in pauses(7).into_iter().zip([100, 200, 400, 800, 1000, 1000]) {
+            assert!((nominal * 8 / 10..=nominal * 12 / 10).contains(&pause), "{pause} is far from {nominal}");
+        }
+        assert_eq!(pauses(7), pauses(7));
+        assert_ne!(pauses(7), pauses(8));
+    }
+}

@@ -1,0 +1,75 @@
+//! A client's settings, and the checks that all builders share.
+
+use std::time::Duration;
+
+use crate::error::{Error, ErrorExt, ErrorKind};
+
+/// Kafka counts time in 32-bit milliseconds.
+const LONGEST: Duration = Duration::from_millis(i32::MAX as u64);
+
+/// What [`ClientBuilder`](crate::ClientBuilder) sets.
+#[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "the builder describes them")]
+pub struct Settings {
+    pub client_id: String,
+    pub connect_timeout: Duration,
+    pub request_timeout: Duration,
+    pub operation_timeout: Duration,
+    pub metadata_max_age: Duration,
+    pub retry_backoff: Duration,
+    pub retry_backoff_max: Duration,
+    pub max_response_size: usize,
+    pub(crate) limit_to_kafka_2_8: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            client_id: "semel".into(),
+            connect_timeout: Duration::from_secs(10),
+            request_timeout: Duration::from_secs(30),
+            operation_timeout: Duration::from_secs(60),
+            metadata_max_age: Duration::from_secs(300),
+            retry_backoff: Duration::from_millis(100),
+            retry_backoff_max: Duration::from_secs(1),
+            max_response_size: 128 << 20,
+            limit_to_kafka_2_8: false,
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        check_name("client_id", &self.client_id)?;
+        let shortest = Duration::from_millis(1);
+        check_duration("connect_timeout", self.connect_timeout, shortest)?;
+        check_duration("request_timeout", self.request_timeout, shortest)?;
+        check_duration("operation_timeout", self.operation_timeout, shortest)?;
+        check_duration("metadata_max_age", self.metadata_max_age, shortest)?;
+        check_duration("the first retry_backoff", self.retry_backoff, shortest)?;
+        check_duration("the longest retry_backoff", self.retry_backoff_max, self.retry_backoff)
+    }
+}
+
+/// Refuses a duration below `shortest`, or too long for the protocol. What passes can be added to an instant.
+pub fn check_duration(setting: &str, value: Duration, shortest: Duration) -> Result<(), Error> {
+    if (shortest..=LONGEST).contains(&value) {
+        return Ok(());
+    }
+    let message = format!("{setting} is {value:?}, but must be from {shortest:?} to 24 days");
+    Err(Error::new(ErrorKind::Misconfigured, message))
+}
+
+/// Refuses an id that is empty, or too long for the protocol.
+pub fn check_name(setting: &str, value: &str) -> Result<(), Error> {
+    if (1..=i16::MAX as usize).contains(&value.len()) {
+        return Ok(());
+    }
+    let message = format!("{setting} has {} bytes, but must have from 1 to {}", value.len(), i16::MAX);
+    Err(Error::new(ErrorKind::Misconfigured, message))
+}
+
+/// A duration as requests carry it.
+pub fn millis(duration: Duration) -> i32 {
+    duration.min(LONGEST).as_millis() as i32
+}

@@ -1,0 +1,73 @@
+//! Names of topics and partitions.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::error::{Error, ErrorExt, ErrorKind};
+
+const MAX_NAME_LEN: usize = 249;
+
+/// One partition of one topic. It is cheap to clone, and displays as `orders-3`.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TopicPartition {
+    topic: Arc<str>,
+    partition: i32,
+}
+
+impl TopicPartition {
+    /// Partitions are numbered from 0.
+    pub fn new(topic: impl Into<Arc<str>>, partition: i32) -> Self {
+        Self { topic: topic.into(), partition }
+    }
+
+    /// The topic's name.
+    #[inline]
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    /// The partition's number.
+    #[inline]
+    pub fn partition(&self) -> i32 {
+        self.partition
+    }
+}
+
+impl fmt::Display for TopicPartition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.topic, self.partition)
+    }
+}
+
+impl fmt::Debug for TopicPartition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// The topic's name, to be shared without a copy.
+pub fn shared_topic(partition: &TopicPartition) -> &Arc<str> {
+    &partition.topic
+}
+
+/// Groups items by topic, as requests list them. Topics come out sorted, and each one's items keep their order.
+pub fn by_topic<'a, T>(
+    items: impl IntoIterator<Item = (&'a TopicPartition, T)>,
+) -> impl Iterator<Item = (String, Vec<T>)> {
+    let mut topics = std::collections::BTreeMap::<_, Vec<T>>::new();
+    for (partition, item) in items {
+        topics.entry(partition.topic()).or_default().push(item);
+    }
+    topics.into_iter().map(|(topic, items)| (topic.to_owned(), items))
+}
+
+/// Applies Kafka's rule for names, so that a bad one fails at once.
+pub fn check_topic_name(name: &str) -> Result<(), Error> {
+    let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    if (1..=MAX_NAME_LEN).contains(&name.len()) && name.bytes().all(legal) && name != "." && name != ".." {
+        return Ok(());
+    }
+    let shown = &name[..name.floor_char_boundary(MAX_NAME_LEN + 1)];
+    let rule = format!("1 to {MAX_NAME_LEN} ASCII letters, digits, dots, underscores and hyphens");
+    Err(Error::new(ErrorKind::Rejected, format!("{shown:?} is not a topic name: Kafka allows {rule}")))
+}

@@ -1,0 +1,275 @@
+//! The partitions that a consumer holds, from their assignment to their release. It does no I/O.
+
+mod slot;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use semel_client::internal::{ErrorExt, shared_topic};
+use semel_client::{Error, ErrorKind, TopicPartition};
+use semel_protocol::TopicId;
+use tokio::time::Instant;
+
+use self::slot::{Activity, Stage};
+pub(crate) use self::slot::{Answer, Listing, Need, Slot, Stop, Ticket};
+use crate::ResetPolicy;
+use crate::commit::Round;
+use crate::membership::Tenure;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rules {
+    pub has_group: bool,
+    /// Whether the group hands out the partitions.
+    pub subscribed: bool,
+    pub reset_policy: ResetPolicy,
+    /// How long a partition may fail for passing reasons before the application is told.
+    pub patience: Duration,
+}
+
+/// Says which slot a request is for.
+#[derive(Clone, Debug)]
+pub(crate) struct Ask {
+    pub partition: TopicPartition,
+    pub ticket: Ticket,
+}
+
+#[derive(Debug)]
+pub(crate) struct Assignment {
+    rules: Rules,
+    slots: BTreeMap<TopicPartition, Slot>,
+    tenures: u64,
+    servings: u64,
+    /// These three spare the reader a walk over all slots. Each may be set in vain, but is never missing.
+    any_revoking: bool,
+    any_finished: bool,
+    any_failure: bool,
+    released_since_claim: bool,
+}
+
+/// Ownership.
+impl Assignment {
+    pub fn new(rules: Rules) -> Self {
+        Self {
+            rules,
+            slots: BTreeMap::new(),
+            tenures: 0,
+            servings: 0,
+            any_revoking: false,
+            any_finished: false,
+            any_failure: false,
+            released_since_claim: false,
+        }
+    }
+
+    pub fn is_subscribed(&self) -> bool {
+        self.rules.subscribed
+    }
+
+    /// The partitions whose records may be handed out.
+    pub fn held(&self) -> Vec<TopicPartition> {
+        let held = self.slots.iter().filter(|(_, slot)| slot.stage == Stage::Held);
+        held.map(|(partition, _)| partition.clone()).collect()
+    }
+
+    /// Whether the partition has been owned without a break since `tenure` began.
+    pub fn owns(&self, partition: &TopicPartition, tenure: Tenure) -> bool {
+        self.slots.get(partition).is_some_and(|slot| slot.ticket().tenure == tenure)
+    }
+
+    /// What to claim when joining: everything that is not released, so that nobody else is given it.
+    pub fn claim(&mut self) -> Vec<TopicPartition> {
+        self.released_since_claim = false;
+        self.slots.keys().cloned().collect()
+    }
+
+    /// Takes on what is new in `assigned`, and starts to revoke what is missing from it.
+    pub fn reconcile(&mut self, assigned: &BTreeSet<TopicPartition>) {
+        for (partition, slot) in &mut self.slots {
+            if assigned.contains(partition) {
+                slot.stage = Stage::Held;
+            } else if slot.stage == Stage::Held {
+                slot.stage = Stage::Revoking;
+                self.any_revoking = true;
+            }
+        }
+        for partition in assigned {
+            self.slots.entry(partition.clone()).or_insert_with(|| {
+                self.tenures += 1;
+                Slot::new(Tenure(self.tenures), &self.rules)
+            });
+        }
+    }
+
+    /// Lets revoked partitions go once the commits up to `round` are settled. Returns whether there were any.
+    pub fn finish_revoked(&mut self, round: Round) -> bool {
+        if !std::mem::take(&mut self.any_revoking) {
+            return false;
+        }
+        for slot in self.slots.values_mut().filter(|slot| slot.stage == Stage::Revoking) {
+            slot.void();
+            slot.stage = Stage::Finished(round);
+        }
+        self.any_finished = true;
+        true
+    }
+
+    /// Returns whether any partition went.
+    pub fn release(&mut self, settled: Round) -> bool {
+        if !self.any_finished {
+            return false;
+        }
+        let before = self.slots.len();
+        self.slots.retain(|_, slot| !matches!(slot.stage, Stage::Finished(round) if round <= settled));
+        self.any_finished = self.slots.values().any(|slot| matches!(slot.stage, Stage::Finished(_)));
+        let released = self.slots.len() < before;
+        self.released_since_claim |= released;
+        released
+    }
+
+    /// Whether all that was revoked has been released, and the group has yet to hear of it.
+    pub fn has_release_to_announce(&self) -> bool {
+        self.released_since_claim && self.slots.values().all(|slot| slot.stage == Stage::Held)
+    }
+
+    /// Drops every partition at once, since others may have them already. Returns what they were.
+    pub fn lose(&mut self) -> Vec<TopicPartition> {
+        std::mem::take(&mut self.slots).into_keys().collect()
+    }
+}
+
+/// The application's side.
+impl Assignment {
+    pub fn slot(&mut self, partition: &TopicPartition) -> Result<&mut Slot, Error> {
+        let kind = if self.rules.subscribed { ErrorKind::Rebalanced } else { ErrorKind::Misconfigured };
+        let unassigned = || Error::new(kind, "the partition is not assigned to this consumer").at(partition);
+        self.slots.get_mut(partition).ok_or_else(unassigned)
+    }
+
+    /// The slot that `ask` was made for, unless that has been voided since.
+    pub fn current(&mut self, ask: &Ask) -> Option<&mut Slot> {
+        self.slots.get_mut(&ask.partition).filter(|slot| slot.ticket() == ask.ticket)
+    }
+
+    pub fn stop(&mut self, ask: &Ask, stop: Stop, now: Instant) {
+        let rules = self.rules;
+        let Some(slot) = self.current(ask) else { return };
+        if let (Stop::OutOfRange, Some(offset)) = (&stop, slot.position()) {
+            tracing::warn!(partition = %ask.partition, %offset, policy = ?rules.reset_policy, "offset out of range");
+        }
+        slot.stop(stop, &rules, now);
+        self.any_failure = true;
+    }
+
+    pub fn rewind(&mut self) {
+        self.slots.values_mut().for_each(|slot| slot.rewind(&self.rules));
+    }
+
+    pub fn take_failure(&mut self) -> Option<Error> {
+        if !self.any_failure {
+            return None;
+        }
+        let failure = self.slots.iter_mut().find_map(|(partition, slot)| Some(slot.failure.take()?.at(partition)));
+        self.any_failure = failure.is_some();
+        failure
+    }
+}
+
+/// The fetcher's side.
+impl Assignment {
+    pub fn partitions(&self) -> impl Iterator<Item = &TopicPartition> {
+        self.slots.keys()
+    }
+
+    pub fn topics(&self) -> Vec<Arc<str>> {
+        let mut topics: Vec<_> = self.partitions().map(shared_topic).cloned().collect();
+        topics.dedup();
+        topics
+    }
+
+    /// What could be asked now. Partitions that have gone longest without records come first.
+    pub fn needs(&mut self, now: Instant) -> Vec<(Ask, Need)> {
+        let mut needs = Vec::new();
+        for (partition, slot) in &mut self.slots {
+            if matches!(slot.activity, Activity::Resting(until) if until <= now) {
+                slot.activity = Activity::Waiting;
+            }
+            if let Some(need) = slot.need(now) {
+                needs.push((slot.served, Ask { partition: partition.clone(), ticket: slot.ticket() }, need));
+            }
+            self.any_failure |= slot.failure.is_some();
+        }
+        needs.sort_by_key(|(served, ..)| *served);
+        needs.into_iter().map(|(_, ask, need)| (ask, need)).collect()
+    }
+
+    pub fn asking(&mut self, ask: &Ask) {
+        if let Some(slot) = self.current(ask) {
+            slot.activity = Activity::Asking;
+        }
+    }
+
+    /// Sends the partition to the back of the line for fetches.
+    pub fn served(&mut self, ask: &Ask) {
+        self.servings += 1;
+        let servings = self.servings;
+        if let Some(slot) = self.current(ask) {
+            slot.served = servings;
+        }
+    }
+
+    pub fn answer(&mut self, ask: &Ask, answer: Answer, now: Instant) {
+        let rules = self.rules;
+        let Some(slot) = self.current(ask) else { return };
+        slot.answer(answer, now);
+        let overdue = slot.trouble.as_ref().filter(|trouble| now - trouble.since >= rules.patience);
+        let overdue = overdue.map(|trouble| {
+            trouble.cause.clone().context(format!("could not read for {:.1?}, and keeps trying", now - trouble.since))
+        });
+        if overdue.is_some() {
+            slot.failure = overdue;
+            // An outage is one error, however many partitions it hits.
+            self.slots.values_mut().filter_map(|slot| slot.trouble.as_mut()).for_each(|trouble| trouble.since = now);
+        }
+        self.any_failure |= self.current(ask).is_some_and(|slot| slot.failure.is_some());
+    }
+
+    /// Takes in fresh metadata: `id_of` tells each topic's id, or `None` for a topic that was not asked about.
+    pub fn refreshed(&mut self, id_of: impl Fn(&str) -> Option<TopicId>) {
+        for (partition, slot) in &mut self.slots {
+            let Some(topic) = id_of(partition.topic()) else { continue };
+            if slot.was_recreated(topic) {
+                tracing::warn!(%partition, "the topic was deleted and created again");
+                self.tenures += 1;
+                slot.restart(Tenure(self.tenures), &self.rules);
+            }
+            if slot.activity == Activity::Waiting {
+                slot.activity = Activity::Ready;
+            }
+        }
+    }
+
+    pub fn outlook(&self) -> Outlook {
+        let resting = self.slots.values().filter_map(|slot| match slot.activity {
+            Activity::Resting(until) => Some(until),
+            _ => None,
+        });
+        Outlook {
+            any_waiting: self.slots.values().any(|slot| slot.activity == Activity::Waiting),
+            any_in_trouble: self.slots.values().any(|slot| slot.trouble.is_some()),
+            any_on_its_way: self.slots.values().any(Slot::is_on_its_way),
+            any_failure: self.any_failure,
+            first_rest_ends: resting.min(),
+        }
+    }
+}
+
+/// What the fetcher sets its timers by.
+#[derive(Debug)]
+pub(crate) struct Outlook {
+    pub any_waiting: bool,
+    pub any_in_trouble: bool,
+    pub any_on_its_way: bool,
+    pub any_failure: bool,
+    pub first_rest_ends: Option<Instant>,
+}

@@ -1,0 +1,38 @@
+//! Several messages at once.
+
+use std::ops::Deref;
+use std::{slice, vec};
+
+use crate::Message;
+
+/// One or more messages, from any of the consumer's partitions. Those of one partition are in order.
+///
+/// It dereferences to a slice, and can be iterated by reference or by value.
+#[derive(Clone, Debug)]
+pub struct Batch(pub(crate) Vec<Message>);
+
+impl Deref for Batch {
+    type Target = [Message];
+
+    fn deref(&self) -> &[Message] {
+        &self.0
+    }
+}
+
+impl IntoIterator for Batch {
+    type Item = Message;
+    type IntoIter = vec::IntoIter<Message>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+impl<'a> IntoIterator for &'a Batch {
+    type Item = &'a Message;
+    type IntoIter = slice::Iter<'a, Message>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.iter()
+    }
+}

@@ -1,0 +1,147 @@
+//! Setting a consumer up.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use semel_client::internal::{Cluster, ErrorExt, check_duration, check_name, check_topic_name, cluster};
+use semel_client::{Client, Error, ErrorKind, TopicPartition};
+
+use crate::errors::misconfigured;
+use crate::settings::Settings;
+use crate::shared::Shared;
+use crate::{Consumer, Isolation, ResetPolicy, background};
+
+/// The settings of a [`Consumer`]. It needs either [`subscribe`](Self::subscribe) or [`assign`](Self::assign).
+#[derive(Clone, Debug)]
+#[must_use = "a builder does nothing until it is built"]
+pub struct ConsumerBuilder {
+    cluster: Cluster,
+    settings: Settings,
+    topics: BTreeSet<String>,
+    partitions: BTreeSet<TopicPartition>,
+}
+
+impl ConsumerBuilder {
+    pub(crate) fn new(client: &Client) -> Self {
+        let (settings, topics, partitions) = Default::default();
+        Self { cluster: cluster(client).clone(), settings, topics, partitions }
+    }
+
+    /// Names the group under which offsets are committed, and whose members share the partitions of a subscription.
+    pub fn group(mut self, group: impl Into<String>) -> Self {
+        self.settings.group = Some(group.into());
+        self
+    }
+
+    /// Adds topics whose partitions to share with the group. One that does not exist yet is waited for.
+    pub fn subscribe(mut self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.topics.extend(topics.into_iter().map(|topic| topic.as_ref().to_owned()));
+        self
+    }
+
+    /// Adds partitions to read, whoever else does. With a group, the consumer uses its offsets without joining it.
+    pub fn assign(mut self, partitions: impl IntoIterator<Item = TopicPartition>) -> Self {
+        self.partitions.extend(partitions);
+        self
+    }
+
+    /// Chooses which records of transactions are seen. The default is only the committed ones.
+    pub fn isolation(mut self, isolation: Isolation) -> Self {
+        self.settings.isolation = isolation;
+        self
+    }
+
+    /// Chooses where to read a partition that has no usable offset. The default is from its oldest record.
+    pub fn reset_policy(mut self, policy: ResetPolicy) -> Self {
+        self.settings.reset_policy = policy;
+        self
+    }
+
+    /// Bounds the bytes that are being fetched, or are fetched or decompressed and not yet handed out. The default is
+    /// 32 MiB. A record batch that is larger still gets through.
+    pub fn memory_limit(mut self, bytes: usize) -> Self {
+        self.settings.memory_limit = bytes;
+        self
+    }
+
+    /// Bounds what one record batch may expand to. A larger one is an error. The default is 128 MiB.
+    pub fn max_decompressed_size(mut self, bytes: usize) -> Self {
+        self.settings.max_decompressed_size = bytes;
+        self
+    }
+
+    /// Bounds the messages that [`Consumer::recv_batch`] returns at once. The default is 500.
+    pub fn max_batch_len(mut self, messages: usize) -> Self {
+        self.settings.max_batch_len = messages;
+        self
+    }
+
+    /// Sets how long a broker holds a fetch while it has no records. New records end the wait at once, but a seek or a
+    /// resume may have to sit it out. The default is 500 ms.
+    pub fn fetch_max_wait(mut self, wait: Duration) -> Self {
+        self.settings.fetch_max_wait = wait;
+        self
+    }
+
+    /// Sets how long the group waits for a silent member before it moves its partitions. The default is 45 s.
+    pub fn session_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.session_timeout = timeout;
+        self
+    }
+
+    /// Sets the time between heartbeats, which is also how long a member may take to notice a rebalance. It can be at
+    /// most half of the session timeout. The default is 3 s.
+    pub fn heartbeat_interval(mut self, interval: Duration) -> Self {
+        self.settings.heartbeat_interval = interval;
+        self
+    }
+
+    /// Checks the settings and starts the consumer, which joins its group and fetches in the background.
+    /// [`Consumer::joined`] waits for its first partitions.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future starts nothing.
+    pub async fn build(self) -> Result<Consumer, Error> {
+        self.check_settings()?;
+        self.check_sources()?;
+        let shared = Shared::new(self.cluster, self.settings, self.partitions);
+        let finished = background::start(&shared, self.topics);
+        Ok(Consumer::new(shared, finished))
+    }
+
+    fn check_settings(&self) -> Result<(), Error> {
+        let settings = &self.settings;
+        settings.group.iter().try_for_each(|group| check_name("group", group))?;
+        let shortest = Duration::from_millis(1);
+        check_duration("fetch_max_wait", settings.fetch_max_wait, shortest)?;
+        check_duration("heartbeat_interval", settings.heartbeat_interval, shortest)?;
+        let setting = "session_timeout, which must span two heartbeat intervals,";
+        check_duration(setting, settings.session_timeout, 2 * settings.heartbeat_interval)?;
+        let sizes = [
+            ("memory_limit", settings.memory_limit),
+            ("max_decompressed_size", settings.max_decompressed_size),
+            ("max_batch_len", settings.max_batch_len),
+        ];
+        match sizes.into_iter().find(|(_, size)| *size == 0) {
+            Some((setting, _)) => Err(misconfigured(format!("{setting} is 0, but must be at least 1"))),
+            None => Ok(()),
+        }
+    }
+
+    fn check_sources(&self) -> Result<(), Error> {
+        let mut names = self.topics.iter().map(String::as_str).chain(self.partitions.iter().map(TopicPartition::topic));
+        names
+            .try_for_each(check_topic_name)
+            .map_err(|error| error.becomes(ErrorKind::Misconfigured, "the consumer cannot be built"))?;
+        if let Some(partition) = self.partitions.iter().find(|partition| partition.partition() < 0) {
+            return Err(misconfigured("partitions are numbered from 0").at(partition));
+        }
+        match (self.topics.is_empty(), self.partitions.is_empty(), &self.settings.group) {
+            (true, true, _) => Err(misconfigured("the consumer has nothing to read; call `subscribe` or `assign`")),
+            (false, false, _) => Err(misconfigured("a consumer can `subscribe` or `assign`, but not both")),
+            (false, true, None) => Err(misconfigured("`subscribe` needs a `group`; to read without one, use `assign`")),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Reading a group's offsets.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use semel_client::internal::{ErrorExt, Terms, by_topic};
+use semel_client::{Error, Offset, TopicPartition};
+use semel_protocol::messages::{
+    OffsetFetchRequest, OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics, OffsetFetchResponse,
+};
+use tokio::time::Instant;
+
+use crate::errors;
+use crate::shared::Group;
+
+/// From the first version with `require_stable` to the last with topic names.
+const VERSIONS: RangeInclusive<i16> = 7..=9;
+
+/// What a group has committed for one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Committed {
+    offset: Offset,
+    metadata: String,
+}
+
+impl Committed {
+    /// The next offset to read.
+    pub fn offset(&self) -> Offset {
+        self.offset
+    }
+
+    /// The text that was stored with it, which is empty if there was none.
+    pub fn metadata(&self) -> &str {
+        &self.metadata
+    }
+}
+
+type Found = Result<Option<Committed>, Error>;
+
+/// Asks once for the stable offsets of `partitions`, and answers in the same order. An offset that an open transaction
+/// may yet replace is the error UNSTABLE_OFFSET_COMMIT.
+pub(crate) async fn read_committed(group: &Group, partitions: &[TopicPartition], deadline: Instant) -> Vec<Found> {
+    let terms = Terms::until(deadline).versions(VERSIONS);
+    let code = |response: &OffsetFetchResponse| response.groups.first().map_or(response.error_code, |it| it.error_code);
+    let response = group.coordinator.call(&request(&group.id, partitions), terms, code).await;
+    let found = response.map(by_partition);
+    let answer = |partition: &TopicPartition| {
+        let found = found.as_ref().map_err(Error::clone)?.get(partition);
+        found.cloned().unwrap_or_else(|| Err(errors::unanswered(partition)))
+    };
+    partitions.iter().map(answer).collect()
+}
+
+/// Fills in both shapes: from version 8, a request lists groups.
+fn request(group: &str, partitions: &[TopicPartition]) -> OffsetFetchRequest {
+    let topics = || by_topic(partitions.iter().map(|partition| (partition, partition.partition())));
+    let old = topics().map(|(name, partition_indexes)| OffsetFetchRequestTopic { name, partition_indexes });
+    let new = topics().map(|(name, partition_indexes)| OffsetFetchRequestTopics {
+        name,
+        partition_indexes,
+        ..Default::default()
+    });
+    let listed = OffsetFetchRequestGroup { group_id: group.into(), topics: Some(new.collect()), ..Default::default() };
+    OffsetFetchRequest {
+        group_id: group.into(),
+        topics: Some(old.collect()),
+        groups: vec![listed],
+        require_stable: true,
+    }
+}
+
+fn by_partition(response: OffsetFetchResponse) -> BTreeMap<TopicPartition, Found> {
+    let mut found = BTreeMap::new();
+    let mut add = |topic: &str, index, code, offset: Offset, metadata: Option<String>| {
+        let committed = offset.known().map(|offset| Committed { offset, metadata: metadata.unwrap_or_default() });
+        // An error comes with the offset -1, and must not pass for "nothing committed".
+        found.insert(TopicPartition::new(topic, index), Error::check(code).map(|()| committed));
+    };
+    for topic in response.topics {
+        for each in topic.partitions {
+            add(&topic.name, each.partition_index, each.error_code, each.committed_offset, each.metadata);
+        }
+    }
+    for topic in response.groups.into_iter().flat_map(|group| group.topics) {
+        for each in topic.partitions {
+            add(&topic.name, each.partition_index, each.error_code, each.committed_offset, each.metadata);
+        }
+    }
+    found
+}

@@ -1,0 +1,91 @@
+//! The commits that wait their turn. It does no I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use semel_client::{Error, TopicPartition};
+use tokio::sync::oneshot;
+
+use crate::membership::Tenure;
+use crate::offsets::Progress;
+
+/// Counts commit requests. One is in flight at a time, so that they take effect in order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Round(u64);
+
+/// Has the tenure in it, so that a stale offset cannot displace a good one.
+pub(super) type Key = (TopicPartition, Tenure);
+pub(super) type Failures = BTreeMap<Key, Error>;
+pub(crate) type Reply = oneshot::Sender<Result<(), Error>>;
+
+/// All commits that were asked for while the last round was in flight. For each partition, the last one wins.
+#[derive(Debug, Default)]
+pub(super) struct Merged {
+    pub offsets: BTreeMap<Key, Progress>,
+    waiters: Vec<(Vec<Key>, Reply)>,
+    /// Those that nobody waits for.
+    unattended: BTreeSet<Key>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Commits {
+    next: Option<Merged>,
+    latest: Round,
+    settled: Round,
+    /// The first failure of a commit that nobody waited for.
+    failure: Option<Error>,
+}
+
+impl Commits {
+    pub fn push(&mut self, offsets: BTreeMap<TopicPartition, Progress>, reply: Option<Reply>) {
+        let next = self.next.get_or_insert_with(|| {
+            self.latest.0 += 1;
+            Merged::default()
+        });
+        // Futures that were dropped must not pile up through an outage.
+        let dropped = next.waiters.extract_if(.., |(_, reply)| reply.is_closed());
+        next.unattended.extend(dropped.flat_map(|(keys, _)| keys));
+        let keys = offsets.iter().map(|(partition, progress)| (partition.clone(), progress.tenure));
+        match reply {
+            Some(reply) => next.waiters.push((keys.collect(), reply)),
+            None => next.unattended.extend(keys),
+        }
+        next.offsets.extend(offsets.into_iter().map(|(partition, progress)| ((partition, progress.tenure), progress)));
+    }
+
+    /// The round that holds the last commit asked for.
+    pub fn latest(&self) -> Round {
+        self.latest
+    }
+
+    pub fn settled(&self) -> Round {
+        self.settled
+    }
+
+    pub(super) fn start(&mut self) -> Option<Merged> {
+        self.next.take()
+    }
+
+    pub(super) fn settle(&mut self, round: Merged, failures: &Failures) {
+        self.settled.0 += 1;
+        let mut unheard = round.unattended.iter().find_map(|key| failures.get(key)).cloned();
+        for (keys, reply) in round.waiters {
+            let outcome = keys.iter().find_map(|key| failures.get(key)).cloned().map_or(Ok(()), Err);
+            if let Err(Err(failure)) = reply.send(outcome) {
+                unheard.get_or_insert(failure);
+            }
+        }
+        if let Some(error) = unheard {
+            tracing::warn!(%error, "a commit in the background failed");
+            self.failure.get_or_insert(error);
+        }
+    }
+
+    pub fn take_failure(&mut self) -> Option<Error> {
+        self.failure.take()
+    }
+
+    /// Drops what has not been sent, which tells those who wait that the consumer has stopped.
+    pub fn abandon(&mut self) {
+        self.next = None;
+    }
+}

@@ -1,0 +1,248 @@
+//! The application's handle.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::{fmt, slice};
+
+use futures::Stream;
+use semel_client::internal::ErrorExt;
+use semel_client::{Client, Error, ErrorKind, Offset, TopicPartition};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use crate::assignment::Slot;
+use crate::background::Finished;
+use crate::commit::{Reply, read_committed};
+use crate::reader::Reader;
+use crate::shared::Shared;
+use crate::{Batch, Committed, ConsumerBuilder, Message, Offsets, SeekTo, errors};
+
+/// Reads records, alone or as a member of a group. It commits only what it is told to.
+///
+/// ```
+/// # use semel_consumer::Consumer;
+/// # async fn example(client: semel_client::Client) -> Result<(), semel_client::Error> {
+/// let mut consumer = Consumer::builder(&client).group("billing").subscribe(["orders"]).build().await?;
+/// loop {
+///     let batch = consumer.recv_batch().await?;
+///     for message in &batch {
+///         println!("{} bytes at offset {}", message.value().map_or(0, <[u8]>::len), message.offset());
+///     }
+///     consumer.commit(&batch).await?;
+/// }
+/// # }
+/// ```
+///
+/// Asking for more messages tells the consumer that the earlier ones are finished and committed: only then does it
+/// release a partition that the group wants to move. As a [`Stream`] it behaves like [`recv`](Self::recv), and never
+/// ends. Dropping it does what [`close`](Self::close) does, in the background.
+pub struct Consumer {
+    shared: Arc<Shared>,
+    reader: Reader,
+    finished: Finished,
+}
+
+impl Consumer {
+    /// Starts on a consumer's settings.
+    pub fn builder(client: &Client) -> ConsumerBuilder {
+        ConsumerBuilder::new(client)
+    }
+
+    pub(crate) fn new(shared: Arc<Shared>, finished: Finished) -> Self {
+        Self { reader: Reader::new(shared.clone()), shared, finished }
+    }
+
+    /// Waits for the next message, for as long as there is none.
+    ///
+    /// The consumer stays usable after an error. One that stops a partition names it, and comes again every five
+    /// seconds until its cause is gone or a seek has passed it, while other partitions flow. An outage is reported
+    /// each time that it has lasted for the client's operation timeout. A failed background commit is reported here too.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe: dropping the future loses no message.
+    #[inline]
+    pub async fn recv(&mut self) -> Result<Message, Error> {
+        poll_fn(|context| self.reader.poll_message(context)).await
+    }
+
+    /// Like [`recv`](Self::recv), but also returns the messages that are at hand, without waiting for more. The batch
+    /// ends at [`max_batch_len`](ConsumerBuilder::max_batch_len) messages, or once it holds
+    /// [`memory_limit`](ConsumerBuilder::memory_limit) bytes.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe: dropping the future loses no message.
+    pub async fn recv_batch(&mut self) -> Result<Batch, Error> {
+        poll_fn(|context| self.reader.poll_batch(context)).await
+    }
+
+    /// Stores that a `&Message`, a `&Batch` or some [`Offsets`] are done, with all before them in their partitions.
+    ///
+    /// Commits take effect in the order in which they were made. One for a partition that has been revoked or lost
+    /// since its records were handed out fails as [`ErrorKind::Rebalanced`]; the other partitions are still stored.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once polled, the commit goes on as if made by [`commit_in_background`](Self::commit_in_background).
+    pub async fn commit(&self, offsets: impl Into<Offsets>) -> Result<(), Error> {
+        let (reply, outcome) = oneshot::channel();
+        if !self.submit(offsets.into(), Some(reply))? {
+            return Ok(());
+        }
+        outcome.await.unwrap_or_else(|_| Err(errors::stopped()))
+    }
+
+    /// Like [`commit`](Self::commit), without waiting. Commits that pile up are merged into one request.
+    ///
+    /// This fails only for offsets that cannot be committed at all. A later failure is logged, and returned by a
+    /// later [`recv`](Self::recv), [`recv_batch`](Self::recv_batch) or [`close`](Self::close).
+    pub fn commit_in_background(&self, offsets: impl Into<Offsets>) -> Result<(), Error> {
+        self.submit(offsets.into(), None).map(drop)
+    }
+
+    /// Returns whether there was anything to commit.
+    fn submit(&self, offsets: Offsets, reply: Option<Reply>) -> Result<bool, Error> {
+        let Some(claim) = offsets.into_claim()? else { return Ok(false) };
+        let mut state = self.shared.lock();
+        state.check_running()?;
+        if !state.membership.is_of_same_consumer(&claim.membership) {
+            return Err(errors::mixed_consumers());
+        }
+        state.commits.push(claim.partitions, reply);
+        self.shared.wake_committer.notify_one();
+        Ok(true)
+    }
+
+    /// What the group has committed for any partition. If a transaction has offsets pending there, this waits for its
+    /// end, up to the client's operation timeout.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe: it changes nothing.
+    pub async fn committed(&self, partition: &TopicPartition) -> Result<Option<Committed>, Error> {
+        let group = self.shared.group.as_ref().ok_or_else(errors::no_group)?;
+        let deadline = self.shared.cluster.deadline();
+        let attempt = || async { read_committed(group, slice::from_ref(partition), deadline).await.remove(0) };
+        let task = format!("read the offset of group {:?}", group.id);
+        self.shared.cluster.persist(task, deadline, attempt).await.map_err(|error| error.at(partition))
+    }
+
+    /// The partitions that the consumer is reading now, paused or not, in order.
+    pub fn assignment(&self) -> Vec<TopicPartition> {
+        self.shared.lock().assignment.held()
+    }
+
+    /// Waits until the consumer has first joined its group, and returns its [`assignment`](Self::assignment). That is
+    /// empty while other members have yet to release their partitions. Errors are those of [`recv`](Self::recv).
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe: joining goes on in the background.
+    pub async fn joined(&mut self) -> Result<Vec<TopicPartition>, Error> {
+        poll_fn(|context| {
+            let mut state = self.shared.lock();
+            if state.joined {
+                return Poll::Ready(Ok(state.assignment.held()));
+            }
+            state.wait(context.waker());
+            state.take_failure().map_or(Poll::Pending, |failure| Poll::Ready(Err(failure)))
+        })
+        .await
+    }
+
+    /// The offset from which the next message of an assigned partition will come. If that is still being looked up,
+    /// this waits, up to the client's operation timeout.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe: the lookup goes on in the background.
+    pub async fn position(&mut self, partition: &TopicPartition) -> Result<Offset, Error> {
+        let patience = self.shared.cluster.settings().operation_timeout;
+        let found = poll_fn(|context| {
+            let mut state = self.reader.lock();
+            state.check_running()?;
+            state.wait(context.waker());
+            let found = state.assignment.slot(partition)?.take_position();
+            found.map_or(Poll::Pending, |found| Poll::Ready(found.map_err(|error| error.at(partition))))
+        });
+        timeout(patience, found).await.unwrap_or_else(|_| {
+            let cause = self.shared.lock().assignment.slot(partition)?.last_trouble().cloned();
+            let cause =
+                cause.unwrap_or_else(|| Error::new(ErrorKind::Unavailable, "no broker has answered the lookup"));
+            Err(cause.context(format!("could not find the position in {patience:.1?}")).at(partition))
+        })
+    }
+
+    /// Makes the next message of an assigned partition come from elsewhere. It commits nothing.
+    ///
+    /// All but an offset is looked up in the background; await [`position`](Self::position) to be sure that it has been.
+    pub fn seek(&mut self, partition: &TopicPartition, to: impl Into<SeekTo>) -> Result<(), Error> {
+        match to.into() {
+            SeekTo::Offset(offset) if offset.known().is_none() => {
+                Err(errors::misconfigured(format!("cannot seek to {offset}: offsets start at 0")).at(partition))
+            }
+            to => self.change(partition, |slot| slot.seek(to)),
+        }
+    }
+
+    /// Sends every assigned partition back to its committed offset or, lacking one, to where this consumer began to
+    /// read it. Call it after aborting a transaction, so that the records of that one are read again.
+    ///
+    /// Whatever was fetched is void from this call on, and the next [`recv`](Self::recv) waits for the offsets.
+    pub fn rewind(&mut self) {
+        self.reader.update(|state| state.assignment.rewind());
+    }
+
+    /// Stops the messages of an assigned partition, until it is resumed or leaves this consumer. What was fetched ahead
+    /// is dropped, and fetched again later.
+    pub fn pause(&mut self, partition: &TopicPartition) -> Result<(), Error> {
+        self.change(partition, |slot| slot.set_paused(true))
+    }
+
+    /// Lets a paused partition go on from its position.
+    pub fn resume(&mut self, partition: &TopicPartition) -> Result<(), Error> {
+        self.change(partition, |slot| slot.set_paused(false))
+    }
+
+    fn change(&mut self, partition: &TopicPartition, change: impl FnOnce(&mut Slot)) -> Result<(), Error> {
+        self.reader.update(|state| state.assignment.slot(partition).map(change))
+    }
+
+    /// Waits for the commits that are under way, and leaves the group, which can then move the partitions at once.
+    /// It commits nothing of its own accord.
+    ///
+    /// # Cancel safety
+    ///
+    /// Closing goes on in the background, and a failure is logged.
+    pub async fn close(mut self) -> Result<(), Error> {
+        self.shared.update(|state| state.closing = true);
+        (&mut self.finished).await.unwrap_or_else(|_| Err(errors::stopped()))
+    }
+}
+
+impl Stream for Consumer {
+    type Item = Result<Message, Error>;
+
+    #[inline]
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.reader.poll_message(context).map(Some)
+    }
+}
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        self.shared.update(|state| state.closing = true);
+    }
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer")
+            .field("group", &self.shared.settings.group)
+            .field("assignment", &self.assignment())
+            .finish_non_exhaustive()
+    }
+}

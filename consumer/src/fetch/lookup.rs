@@ -1,0 +1,77 @@
+//! The requests that find a position.
+
+use std::collections::BTreeMap;
+
+use semel_client::internal::{Cluster, ErrorExt, Terms, by_topic, millis};
+use semel_client::{BrokerId, Error, ErrorCode};
+use semel_protocol::messages::{ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
+
+use super::Answers;
+use super::routes::Route;
+use crate::assignment::{Answer, Ask, Listing};
+use crate::commit::read_committed;
+use crate::shared::Group;
+use crate::{Isolation, errors};
+
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+/// The first version of ListOffsets that has an isolation level.
+const FIRST_VERSION: i16 = 2;
+
+pub(super) async fn committed(cluster: &Cluster, group: &Group, asks: Vec<Ask>) -> Answers {
+    let partitions: Vec<_> = asks.iter().map(|ask| ask.partition.clone()).collect();
+    let answers = read_committed(group, &partitions, cluster.deadline()).await.into_iter().map(|found| match found {
+        Ok(committed) => Answer::Found(committed.map(|committed| committed.offset())),
+        Err(error) if error.code() == Some(ErrorCode::UNSTABLE_OFFSET_COMMIT) => Answer::Unstable(error),
+        Err(error) => Answer::Failed(error.context(format!("could not read the offset of group {:?}", group.id))),
+    });
+    asks.into_iter().zip(answers).collect()
+}
+
+pub(super) async fn listed(
+    cluster: &Cluster,
+    broker: BrokerId,
+    isolation: Isolation,
+    asks: Vec<(Ask, Route, Listing)>,
+) -> Answers {
+    let deadline = cluster.deadline();
+    let exchange = async {
+        // The connection for fetches may be held by one, and lookups are too rare to keep another open.
+        let connection = cluster.connect(broker, deadline).await?;
+        let terms = Terms::until(deadline).versions(FIRST_VERSION..=i16::MAX);
+        Ok::<_, Error>((connection.call(&request(cluster, isolation, &asks), terms).await?, connection))
+    };
+    let (response, connection) = match exchange.await {
+        Ok(exchanged) => exchanged,
+        Err(error) => return asks.into_iter().map(|(ask, ..)| (ask, Answer::Failed(error.clone()))).collect(),
+    };
+    let mut listed = BTreeMap::new();
+    for topic in &response.topics {
+        listed.extend(topic.partitions.iter().map(|each| ((topic.name.as_str(), each.partition_index), each)));
+    }
+    let answer = |(ask, ..): (Ask, _, _)| {
+        let found = listed.get(&(ask.partition.topic(), ask.partition.partition()));
+        let found = found.ok_or_else(|| errors::unanswered(&ask.partition));
+        let offset = found.and_then(|found| Error::check(found.error_code).map(|()| found.offset.known()));
+        (ask, offset.map_or_else(|error| Answer::Failed(error.on(connection.address())), Answer::Found))
+    };
+    asks.into_iter().map(answer).collect()
+}
+
+fn request(cluster: &Cluster, isolation: Isolation, asks: &[(Ask, Route, Listing)]) -> ListOffsetsRequest {
+    let partitions = asks.iter().map(|(ask, route, listing)| {
+        let timestamp = match listing {
+            Listing::First => EARLIEST,
+            Listing::Last => LATEST,
+            Listing::At(time) => time.as_millis().max(0),
+        };
+        let (partition_index, current_leader_epoch) = (ask.partition.partition(), route.leader_epoch);
+        (&ask.partition, ListOffsetsPartition { partition_index, current_leader_epoch, timestamp })
+    });
+    ListOffsetsRequest {
+        replica_id: BrokerId::NONE,
+        isolation_level: isolation.level(),
+        topics: by_topic(partitions).map(|(name, partitions)| ListOffsetsTopic { name, partitions }).collect(),
+        timeout_ms: millis(cluster.settings().request_timeout),
+    }
+}

@@ -1,0 +1,231 @@
+//! Asks the cluster for what the assigned partitions need: leaders, positions and records.
+//!
+//! A broker has one fetch in flight, and gets the next when the reader starts on its last response. Every fetch can
+//! therefore name all of the broker's partitions, and an idle one never holds back a busy one.
+
+mod aborted;
+mod lookup;
+mod piece;
+mod records;
+mod routes;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use semel_client::internal::{AutoCreate, Backoff, Link, TopicLookup};
+use semel_client::{BrokerId, Error};
+use tokio::time::{Instant, sleep_until};
+
+pub(crate) use self::piece::{Delivery, Piece, unreadable};
+use self::records::{Fetch, PARTITION_BYTES, Wanted};
+use self::routes::Routes;
+use crate::assignment::{Answer, Ask, Need, Outlook};
+use crate::shared::{Shared, State};
+
+/// A leader that has moved, or a transaction that has just ended, is usually settled after this long.
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+/// How long a fetch may wait while other partitions are about to join in.
+const SHORT_WAIT: Duration = Duration::from_millis(100);
+
+type Answers = Vec<(Ask, Answer)>;
+
+enum Done {
+    Refresh(Vec<Arc<str>>, Result<Vec<TopicLookup>, Error>),
+    Lookup(Answers),
+    Fetch(Answers, Delivery),
+}
+
+/// When metadata is next asked for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Refresh {
+    /// When it has grown old.
+    Routine(Instant),
+    /// Partitions wait for it.
+    Wanted(Instant),
+    InFlight,
+}
+
+/// The way to one broker.
+struct Lane {
+    link: Link,
+    in_flight: bool,
+    last_sent: Option<Instant>,
+}
+
+pub(crate) struct Fetcher<'a> {
+    shared: &'a Shared,
+    routes: Routes,
+    refresh: Refresh,
+    backoff: Backoff,
+    lanes: BTreeMap<BrokerId, Lane>,
+    /// How many brokers lead assigned partitions.
+    leaders: usize,
+    requests: FuturesUnordered<BoxFuture<'a, Done>>,
+}
+
+impl<'a> Fetcher<'a> {
+    pub fn new(shared: &'a Shared) -> Self {
+        let settings = shared.cluster.settings();
+        let first = settings.retry_backoff.min(FIRST_RETRY);
+        Self {
+            shared,
+            routes: Routes::default(),
+            refresh: Refresh::Routine(Instant::now() + settings.metadata_max_age),
+            backoff: Backoff::new(shared.cluster.environment(), first, settings.retry_backoff_max),
+            lanes: BTreeMap::new(),
+            leaders: 0,
+            requests: FuturesUnordered::new(),
+        }
+    }
+
+    pub async fn run(mut self) -> Infallible {
+        let shared = self.shared;
+        loop {
+            let alarm = self.plan(&mut shared.lock(), Instant::now());
+            tokio::select! {
+                biased;
+                Some(done) = self.requests.next() => self.take_in(done, Instant::now()),
+                () = shared.wake_fetcher.notified() => {}
+                () = shared.budget.freed() => {}
+                () = sleep_until(alarm) => {}
+            }
+        }
+    }
+
+    /// Starts every request that can be started, and returns when to look again at the latest.
+    fn plan(&mut self, state: &mut State, now: Instant) -> Instant {
+        let fetches = self.start_lookups(state, now);
+        let outlook = state.assignment.outlook();
+        self.start_fetches(state, fetches, &outlook, now);
+        if outlook.any_failure {
+            state.wake_application();
+        }
+        let refresh = self.start_refresh(state, &outlook, now);
+        outlook.first_rest_ends.map_or(refresh, |rest| rest.min(refresh))
+    }
+
+    /// Returns the partitions that have a position, by leader.
+    fn start_lookups(&mut self, state: &mut State, now: Instant) -> BTreeMap<BrokerId, Vec<Wanted>> {
+        let Shared { cluster, settings, group, .. } = self.shared;
+        let (mut committed, mut listed) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        let mut fetches = BTreeMap::<_, Vec<_>>::new();
+        for (ask, need) in state.assignment.needs(now) {
+            match (need, self.routes.find(&ask.partition)) {
+                (Need::Committed, _) => {
+                    state.assignment.asking(&ask);
+                    committed.push(ask);
+                }
+                (_, Err(error)) => state.assignment.answer(&ask, Answer::Failed(error), now),
+                (Need::Listed(listing), Ok(route)) => {
+                    state.assignment.asking(&ask);
+                    listed.entry(route.leader).or_default().push((ask, route, listing));
+                }
+                (Need::Records(from), Ok(route)) => {
+                    fetches.entry(route.leader).or_default().push(Wanted { ask, route, from });
+                }
+            }
+        }
+        if let Some(group) = group.as_ref().filter(|_| !committed.is_empty()) {
+            self.requests.push(lookup::committed(cluster, group, committed).map(Done::Lookup).boxed());
+        }
+        for (broker, asks) in listed {
+            self.requests.push(lookup::listed(cluster, broker, settings.isolation, asks).map(Done::Lookup).boxed());
+        }
+        fetches
+    }
+
+    fn start_fetches(
+        &mut self,
+        state: &mut State,
+        fetches: BTreeMap<BrokerId, Vec<Wanted>>,
+        outlook: &Outlook,
+        now: Instant,
+    ) {
+        let Shared { cluster, settings, budget, .. } = self.shared;
+        // A share for each broker, one for the response being read, and one for what is decompressed from it.
+        let share = (budget.limit() / (self.leaders + 2)).min(cluster.settings().max_response_size / 2).max(1);
+        let max_wait = settings.fetch_max_wait.min(if outlook.any_on_its_way { SHORT_WAIT } else { Duration::MAX });
+        let mut fetches: Vec<_> = fetches.into_iter().collect();
+        fetches.sort_by_key(|(broker, _)| self.lanes.get(broker).and_then(|lane| lane.last_sent));
+        for (broker, wanted) in fetches {
+            let new_lane = || Lane { link: cluster.link(broker), in_flight: false, last_sent: None };
+            let lane = self.lanes.entry(broker).or_insert_with(new_lane);
+            if lane.in_flight || state.inbox.iter().any(|delivery| delivery.broker == broker) {
+                continue;
+            }
+            let max_bytes = share.min(wanted.len().saturating_mul(PARTITION_BYTES));
+            // No smaller fetch may overtake the broker that has waited longest.
+            let Some(charge) = budget.reserve(max_bytes) else { return };
+            (lane.in_flight, lane.last_sent) = (true, Some(now));
+            wanted.iter().for_each(|wanted| state.assignment.asking(&wanted.ask));
+            let fetch = Fetch { broker, wanted, isolation: settings.isolation, max_wait, max_bytes, charge };
+            let fetching = fetch.run(cluster, lane.link.clone());
+            self.requests.push(fetching.map(|(answers, delivery)| Done::Fetch(answers, delivery)).boxed());
+        }
+    }
+
+    /// All partitions that failed try again together, after one refresh. Returns when the next one is due.
+    fn start_refresh(&mut self, state: &State, outlook: &Outlook, now: Instant) -> Instant {
+        let cluster = &self.shared.cluster;
+        if !outlook.any_in_trouble {
+            self.backoff.reset();
+        }
+        if outlook.any_waiting && matches!(self.refresh, Refresh::Routine(_)) {
+            self.refresh = Refresh::Wanted(if outlook.any_in_trouble { now + self.backoff.next_pause() } else { now });
+        }
+        match self.refresh {
+            Refresh::Routine(due) | Refresh::Wanted(due) if due > now => return due,
+            Refresh::InFlight => {}
+            _ => {
+                self.refresh = Refresh::InFlight;
+                let topics = state.assignment.topics();
+                self.requests.push(Box::pin(async move {
+                    let lookups = cluster.metadata(&topics, AutoCreate::No, cluster.deadline()).await;
+                    Done::Refresh(topics, lookups)
+                }));
+            }
+        }
+        now + cluster.settings().metadata_max_age
+    }
+
+    fn take_in(&mut self, done: Done, now: Instant) {
+        let (answers, delivery) = match done {
+            Done::Refresh(topics, lookups) => return self.reroute(topics, lookups, now),
+            Done::Lookup(answers) => (answers, None),
+            Done::Fetch(answers, delivery) => {
+                self.lanes.entry(delivery.broker).and_modify(|lane| lane.in_flight = false);
+                (answers, Some(delivery))
+            }
+        };
+        let mut state = self.shared.lock();
+        for (ask, answer) in answers {
+            state.assignment.answer(&ask, answer, now);
+        }
+        if let Some(mut delivery) = delivery {
+            delivery.pieces.retain(|piece| state.assignment.current(&piece.ask).is_some());
+            if delivery.pieces.is_empty() {
+                return;
+            }
+            delivery.pieces.iter().for_each(|piece| state.assignment.served(&piece.ask));
+            state.inbox.push_back(delivery);
+        }
+        state.wake_application();
+    }
+
+    fn reroute(&mut self, topics: Vec<Arc<str>>, lookups: Result<Vec<TopicLookup>, Error>, now: Instant) {
+        self.refresh = Refresh::Routine(now + self.shared.cluster.settings().metadata_max_age);
+        self.routes.update(topics, lookups);
+        let leaders: BTreeSet<_> = self.shared.update(|state| {
+            state.assignment.refreshed(|topic| self.routes.id_of(topic));
+            let routes = state.assignment.partitions().filter_map(|partition| self.routes.find(partition).ok());
+            routes.map(|route| route.leader).collect()
+        });
+        self.lanes.retain(|broker, lane| lane.in_flight || leaders.contains(broker));
+        self.leaders = leaders.len();
+    }
+}

@@ -1,0 +1,101 @@
+//! Sorting one partition's fetched bytes into what will be handed out.
+
+use std::collections::VecDeque;
+use std::fmt::Display;
+
+use bytes::{Buf, Bytes};
+use semel_client::internal::ErrorExt;
+use semel_client::{BrokerId, Error, ErrorKind, Offset};
+use semel_protocol::batch::{Batch, BatchError, Batches};
+use semel_protocol::codec::CodecError;
+use semel_protocol::messages::AbortedTransaction;
+
+use super::aborted::AbortFilter;
+use crate::assignment::{Ask, Stop};
+use crate::budget::Charge;
+
+/// One response. Its pieces are slices of one buffer, so it is charged as a whole.
+#[derive(Debug)]
+pub(crate) struct Delivery {
+    pub broker: BrokerId,
+    pub pieces: VecDeque<Piece>,
+    pub charge: Charge,
+}
+
+/// A stretch of one partition.
+#[derive(Debug)]
+pub(crate) struct Piece {
+    pub ask: Ask,
+    /// The first batch may hold records before this, which are not wanted.
+    pub from: Offset,
+    /// Only those with records for the application.
+    pub batches: VecDeque<Batch>,
+    /// The position after the piece. It passes markers, aborted records and what compaction has emptied.
+    pub end: Offset,
+    pub stop: Option<Stop>,
+}
+
+impl Piece {
+    pub fn empty(ask: Ask, from: Offset, stop: Option<Stop>) -> Self {
+        Self { ask, from, batches: VecDeque::new(), end: from, stop }
+    }
+
+    /// Checks the batches in `records`. A partial one at the end is left for the next fetch.
+    pub fn sort(ask: Ask, from: Offset, records: &Bytes, aborted: Vec<AbortedTransaction>) -> Self {
+        let mut piece = Self::empty(ask, from, None);
+        let (mut batches, mut filter) = (Batches::new(records.clone()), AbortFilter::new(aborted));
+        loop {
+            let rest = &records[records.len() - batches.remaining()..];
+            let Some(batch) = batches.next() else { return piece };
+            if let Err(error) = batch.and_then(|batch| piece.add(batch, &mut filter)) {
+                piece.stop = Some(Stop::Unreadable(unreadable(piece.end, rest, &error)));
+                return piece;
+            }
+        }
+    }
+
+    fn add(&mut self, batch: Batch, filter: &mut AbortFilter) -> Result<(), BatchError> {
+        let admitted = filter.admits(&batch)?;
+        if batch.next_offset() > self.end {
+            self.end = batch.next_offset();
+            if admitted {
+                self.batches.push_back(batch);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the position stays where it is.
+    pub fn is_idle(&self) -> bool {
+        self.end == self.from && self.stop.is_none()
+    }
+}
+
+/// The error for a batch that stops its partition at `offset`. `batch` starts with the batch's first byte.
+pub(crate) fn unreadable(offset: Offset, batch: &[u8], error: &BatchError) -> Error {
+    match error {
+        BatchError::Codec(CodecError::TooLarge { .. }) => {
+            stuck(ErrorKind::Misconfigured, offset, batch, format_args!("{error}, which max_decompressed_size sets"))
+        }
+        BatchError::Codec(CodecError::Unavailable(_)) => stuck(ErrorKind::Misconfigured, offset, batch, error),
+        _ => stuck(ErrorKind::Corrupt, offset, batch, error),
+    }
+}
+
+pub(super) fn stuck(kind: ErrorKind, offset: Offset, batch: &[u8], cause: impl Display) -> Error {
+    let remedy = match declared_end(batch).filter(|end| *end > offset) {
+        Some(end) => format!("to skip its batch, seek to offset {end}"),
+        None => "to skip it, seek past it".into(),
+    };
+    Error::new(kind, format!("cannot read offset {offset}: {cause}; {remedy}"))
+}
+
+/// The offset after a batch by the word of its header, which is the word that the broker goes by too.
+fn declared_end(mut batch: &[u8]) -> Option<Offset> {
+    let base_offset = batch.try_get_i64().ok()?;
+    // The length, the leader epoch and the magic; then the CRC and the attributes.
+    let [_, _, _, _, _, _, _, _, magic, _, _, _, _, _, _, rest @ ..] = batch else { return None };
+    // Older formats start with their last offset.
+    let last_offset_delta = if *magic < 2 { 0 } else { (&rest[..]).try_get_i32().ok()? };
+    base_offset.checked_add(i64::from(last_offset_delta) + 1).map(Offset)
+}

@@ -1,0 +1,65 @@
+//! Who a consumer is in its group, and since when it has held a partition.
+
+use std::sync::Arc;
+
+/// Rises with each rebalance of a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Generation(pub i32);
+
+impl Generation {
+    pub const NONE: Self = Self(-1);
+}
+
+/// One unbroken time of owning a partition. A partition that leaves and comes back has a higher tenure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Tenure(pub u64);
+
+/// What a coordinator checks before it accepts a commit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Member {
+    pub generation: Generation,
+    pub id: String,
+    pub instance_id: Option<String>,
+}
+
+impl Member {
+    /// How a consumer that has not joined presents itself.
+    pub const OUTSIDER: Self = Self { generation: Generation::NONE, id: String::new(), instance_id: None };
+}
+
+/// A consumer's standing between two rebalances. Every message points at the one under which it was handed out.
+#[derive(Debug)]
+pub(crate) struct Membership {
+    /// Allocated once per consumer, so its address tells consumers apart.
+    group: Arc<Option<String>>,
+    /// Orders one consumer's memberships. Generations cannot: they start again when a group is deleted.
+    serial: u64,
+    member: Member,
+}
+
+impl Membership {
+    /// The first membership of a new consumer, and the only one if it is assigned its partitions by hand.
+    pub fn first(group: Option<String>) -> Arc<Self> {
+        Arc::new(Self { group: Arc::new(group), serial: 0, member: Member::OUTSIDER })
+    }
+
+    pub fn succeeded_by(&self, member: Member) -> Arc<Self> {
+        Arc::new(Self { group: self.group.clone(), serial: self.serial + 1, member })
+    }
+
+    pub fn group(&self) -> Option<&str> {
+        self.group.as_deref()
+    }
+
+    pub fn member(&self) -> &Member {
+        &self.member
+    }
+
+    pub fn is_of_same_consumer(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.group, &other.group)
+    }
+
+    pub fn precedes(&self, other: &Self) -> bool {
+        self.serial < other.serial
+    }
+}

@@ -1,0 +1,140 @@
+//! A record that has been read.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use semel_client::{Offset, Record, Timestamp, TopicPartition};
+use semel_protocol::batch::{BatchHeader, RecordSpan};
+
+use crate::membership::{Membership, Tenure};
+
+/// What the messages of one record batch share.
+#[derive(Clone, Debug)]
+pub(crate) struct Source {
+    pub partition: TopicPartition,
+    pub tenure: Tenure,
+    pub membership: Arc<Membership>,
+    pub header: BatchHeader,
+    pub records: Bytes,
+}
+
+/// A record that has been read. It is cheap to clone, and can outlive its consumer.
+///
+/// A message is a view into the buffer in which it was fetched or decompressed, and keeps all of that alive. To keep a
+/// few messages for long, copy out what you need.
+#[derive(Clone)]
+pub struct Message {
+    source: Arc<Source>,
+    span: RecordSpan,
+}
+
+impl Message {
+    /// `span` must have been found in the source's records.
+    #[inline]
+    pub(crate) fn new(source: Arc<Source>, span: RecordSpan) -> Self {
+        Self { source, span }
+    }
+
+    /// The name of its topic.
+    #[inline]
+    pub fn topic(&self) -> &str {
+        self.source.partition.topic()
+    }
+
+    /// The number of its partition.
+    #[inline]
+    pub fn partition(&self) -> i32 {
+        self.source.partition.partition()
+    }
+
+    /// Its topic and partition, as seeking and pausing take them.
+    #[inline]
+    pub fn topic_partition(&self) -> &TopicPartition {
+        &self.source.partition
+    }
+
+    /// Its place in the partition.
+    #[inline]
+    pub fn offset(&self) -> Offset {
+        self.source.header.offset_at(self.span.offset_delta)
+    }
+
+    /// The time that its producer gave it, or that of its arrival if the topic uses `LogAppendTime`.
+    #[inline]
+    pub fn timestamp(&self) -> Timestamp {
+        Timestamp::from_millis(self.source.header.timestamp_at(self.span.timestamp_delta))
+    }
+
+    /// The key, unless it is null.
+    #[inline]
+    pub fn key(&self) -> Option<&[u8]> {
+        self.span.key(&self.source.records)
+    }
+
+    /// The value, unless it is null, which makes the record a tombstone.
+    #[inline]
+    pub fn value(&self) -> Option<&[u8]> {
+        self.span.value(&self.source.records)
+    }
+
+    /// The key as an owned view of the same buffer.
+    #[inline]
+    pub fn key_bytes(&self) -> Option<Bytes> {
+        self.span.key_range().map(|range| self.source.records.slice(range))
+    }
+
+    /// The value as an owned view of the same buffer.
+    #[inline]
+    pub fn value_bytes(&self) -> Option<Bytes> {
+        self.span.value_range().map(|range| self.source.records.slice(range))
+    }
+
+    /// The headers' names and values, in order. A name may repeat, and is UTF-8 by convention only.
+    #[inline]
+    pub fn headers(&self) -> impl ExactSizeIterator<Item = (&[u8], Option<&[u8]>)> + Clone {
+        self.span.headers(&self.source.records)
+    }
+
+    /// The value of the last header with this name. It is `None` if there is no such header or its value is null.
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.headers().filter(|(key, _)| *key == name.as_bytes()).last()?.1
+    }
+
+    /// A record for `topic` with the same key, value and headers, which copies none of the values.
+    ///
+    /// The producer chooses its partition and time. Bytes of a header's name that are not UTF-8 become U+FFFD.
+    pub fn to_record(&self, topic: impl Into<Cow<'static, str>>) -> Record<'static> {
+        let record = Record::to(topic).key(self.key_bytes()).value(self.value_bytes());
+        self.headers().fold(record, |record, (name, value)| {
+            let value = value.map(|value| self.source.records.slice_ref(value));
+            record.header(String::from_utf8_lossy(name).into_owned(), value)
+        })
+    }
+
+    #[inline]
+    pub(crate) fn source(&self) -> &Source {
+        &self.source
+    }
+
+    /// The bytes of its key, value and headers.
+    #[inline]
+    pub(crate) fn size(&self) -> usize {
+        let len = |range: Option<Range<usize>>| range.map_or(0, |range| range.len());
+        len(self.span.key_range()) + len(self.span.value_range()) + self.span.headers_range().len()
+    }
+}
+
+/// Shows sizes in place of contents, which may be large or private.
+impl fmt::Debug for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Message")
+            .field("partition", self.topic_partition())
+            .field("offset", &self.offset().0)
+            .field("key_len", &self.key().map(<[u8]>::len))
+            .field("value_len", &self.value().map(<[u8]>::len))
+            .finish_non_exhaustive()
+    }
+}

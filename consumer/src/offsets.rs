@@ -1,0 +1,155 @@
+//! Progress that is ready to commit, with the proof of who made it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use semel_client::{Error, Offset, TopicPartition};
+use semel_protocol::LeaderEpoch;
+
+use crate::membership::{Membership, Tenure};
+use crate::{Batch, Message, errors};
+
+/// The next offset to read in each of some partitions: what a commit stores.
+///
+/// Offsets are made from messages, and remember the group membership under which those were handed out. That is what
+/// lets a commit fail, instead of repeating or losing records, when a partition has moved to another consumer since.
+///
+/// ```
+/// # use semel_consumer::{Consumer, Offsets};
+/// # async fn example(mut consumer: Consumer) -> Result<(), semel_client::Error> {
+/// let mut done = Offsets::new();
+/// for _ in 0..100 {
+///     let message = consumer.recv().await?;
+///     done.add(&message);
+/// }
+/// consumer.commit(done).await
+/// # }
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Offsets {
+    /// The oldest of the messages' memberships, since one stale record makes a whole transaction stale.
+    membership: Option<Arc<Membership>>,
+    mixes_consumers: bool,
+    partitions: BTreeMap<TopicPartition, Progress>,
+}
+
+/// How far one partition has been processed.
+#[derive(Clone, Debug)]
+pub(crate) struct Progress {
+    pub tenure: Tenure,
+    pub offset: Offset,
+    pub leader_epoch: LeaderEpoch,
+    pub metadata: Option<String>,
+}
+
+impl Offsets {
+    /// No offsets. Committing them does nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a `&Message`, a `&Batch` or other offsets of the same consumer. Each partition keeps its highest offset.
+    pub fn add(&mut self, other: impl Into<Offsets>) {
+        let other = other.into();
+        self.mixes_consumers |= other.mixes_consumers;
+        if let Some(membership) = &other.membership {
+            self.keep_oldest(membership);
+        }
+        for (partition, progress) in other.partitions {
+            self.keep_furthest(&partition, progress);
+        }
+    }
+
+    /// Has `text` stored beside the partition's offset, until a later offset is added. Brokers accept 4,096 characters
+    /// by default. Returns `false`, and stores nothing, if there is no offset for the partition.
+    pub fn set_metadata(&mut self, partition: &TopicPartition, text: impl Into<String>) -> bool {
+        self.partitions.get_mut(partition).map(|progress| progress.metadata = Some(text.into())).is_some()
+    }
+
+    /// The next offset to read in the partition, which is one past its last message.
+    pub fn get(&self, partition: &TopicPartition) -> Option<Offset> {
+        self.partitions.get(partition).map(|progress| progress.offset)
+    }
+
+    /// Each partition with its next offset to read, sorted by partition.
+    pub fn iter(&self) -> impl Iterator<Item = (&TopicPartition, Offset)> {
+        self.partitions.iter().map(|(partition, progress)| (partition, progress.offset))
+    }
+
+    /// Whether there is nothing to commit.
+    pub fn is_empty(&self) -> bool {
+        self.partitions.is_empty()
+    }
+
+    /// Checks that these offsets can be committed at all. There is nothing to commit if they are empty.
+    pub(crate) fn into_claim(self) -> Result<Option<Claim>, Error> {
+        let Some(membership) = self.membership else { return Ok(None) };
+        if self.mixes_consumers {
+            return Err(errors::mixed_consumers());
+        }
+        let group = membership.group().ok_or_else(errors::no_group)?.to_owned();
+        Ok(Some(Claim { group, membership, partitions: self.partitions }))
+    }
+
+    fn add_message(&mut self, message: &Message) {
+        let source = message.source();
+        self.keep_oldest(&source.membership);
+        let progress = Progress {
+            tenure: source.tenure,
+            offset: Offset(message.offset().0 + 1),
+            leader_epoch: source.header.leader_epoch,
+            metadata: None,
+        };
+        self.keep_furthest(&source.partition, progress);
+    }
+
+    fn keep_oldest(&mut self, other: &Arc<Membership>) {
+        let own = self.membership.get_or_insert_with(|| other.clone());
+        self.mixes_consumers |= !own.is_of_same_consumer(other);
+        if other.precedes(own) {
+            *own = other.clone();
+        }
+    }
+
+    fn keep_furthest(&mut self, partition: &TopicPartition, other: Progress) {
+        match self.partitions.get_mut(partition) {
+            // A partition that came back was read again from its committed offset, which may be lower.
+            Some(own) if (other.tenure, other.offset) > (own.tenure, own.offset) => *own = other,
+            Some(own) if (other.tenure, other.offset) == (own.tenure, own.offset) && other.metadata.is_some() => {
+                own.metadata = other.metadata;
+            }
+            Some(_) => {}
+            None => drop(self.partitions.insert(partition.clone(), other)),
+        }
+    }
+}
+
+impl From<&Message> for Offsets {
+    fn from(message: &Message) -> Self {
+        let mut offsets = Self::new();
+        offsets.add_message(message);
+        offsets
+    }
+}
+
+impl From<&Batch> for Offsets {
+    fn from(batch: &Batch) -> Self {
+        let mut offsets = Self::new();
+        let runs = batch.chunk_by(|first, second| std::ptr::eq(first.source(), second.source()));
+        runs.filter_map(<[_]>::last).for_each(|message| offsets.add_message(message));
+        offsets
+    }
+}
+
+impl From<&Offsets> for Offsets {
+    fn from(offsets: &Offsets) -> Self {
+        offsets.clone()
+    }
+}
+
+/// Some offsets of one consumer that has a group.
+pub(crate) struct Claim {
+    pub group: String,
+    pub membership: Arc<Membership>,
+    pub partitions: BTreeMap<TopicPartition, Progress>,
+}

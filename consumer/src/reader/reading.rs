@@ -1,0 +1,111 @@
+//! Walking through the records of one piece, without a lock.
+
+use std::sync::Arc;
+
+use semel_client::Offset;
+use semel_protocol::batch::{Batch, BatchError, RecordCursor};
+use semel_protocol::codec::{Compression, Decompressor};
+
+use crate::Message;
+use crate::assignment::Stop;
+use crate::budget::{Budget, Charge};
+use crate::fetch::{Piece, unreadable};
+use crate::membership::Membership;
+use crate::message::Source;
+
+/// Expands batches one at a time, as the application comes to them.
+#[derive(Debug)]
+pub(super) struct Unpacker {
+    pub decompressor: Decompressor,
+    pub budget: Arc<Budget>,
+    pub limit: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct Reading {
+    pub piece: Piece,
+    pub position: Offset,
+    pub handed_out: bool,
+    membership: Arc<Membership>,
+    open: Option<Open>,
+}
+
+#[derive(Debug)]
+struct Open {
+    batch: Batch,
+    source: Arc<Source>,
+    cursor: RecordCursor,
+    _decompressed: Option<Charge>,
+}
+
+impl Reading {
+    pub fn new(piece: Piece, membership: Arc<Membership>) -> Self {
+        Self { position: piece.from, piece, handed_out: false, membership, open: None }
+    }
+
+    /// Gives `None` when the piece is used up, or has come to its stop.
+    #[inline]
+    pub fn next(&mut self, unpacker: &mut Unpacker) -> Option<Message> {
+        loop {
+            let Some(Open { source, cursor, .. }) = &mut self.open else {
+                self.open_next(unpacker)?;
+                continue;
+            };
+            match cursor.next(&source.records) {
+                Some(Ok(span)) => {
+                    let offset = source.header.offset_at(span.offset_delta);
+                    if offset >= self.position {
+                        (self.position, self.handed_out) = (Offset(offset.0 + 1), true);
+                        return Some(Message::new(source.clone(), span));
+                    }
+                }
+                end => self.close(end.and_then(Result::err)),
+            }
+        }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.open.is_none() && self.piece.batches.is_empty() && self.position >= self.piece.end
+    }
+
+    /// Makes the records from here on carry `membership`.
+    pub fn adopt(&mut self, membership: &Arc<Membership>) {
+        if Arc::ptr_eq(&self.membership, membership) {
+            return;
+        }
+        self.membership = membership.clone();
+        if let Some(open) = &mut self.open {
+            Arc::make_mut(&mut open.source).membership = membership.clone();
+        }
+    }
+
+    fn open_next(&mut self, unpacker: &mut Unpacker) -> Option<()> {
+        let Some(batch) = self.piece.batches.pop_front() else {
+            self.position = self.piece.end;
+            return None;
+        };
+        let header = *batch.header();
+        self.position = self.position.max(header.base_offset);
+        let records = batch.records(&mut unpacker.decompressor, unpacker.limit);
+        let records = records.inspect_err(|error| self.stop_in(&batch, error)).ok()?;
+        let decompressed = (header.compression != Compression::None).then(|| unpacker.budget.charge(records.len()));
+        let (partition, tenure) = (self.piece.ask.partition.clone(), self.piece.ask.ticket.tenure);
+        let source = Arc::new(Source { partition, tenure, membership: self.membership.clone(), header, records });
+        self.open = Some(Open { cursor: batch.cursor(), batch, source, _decompressed: decompressed });
+        Some(())
+    }
+
+    fn close(&mut self, error: Option<BatchError>) {
+        if let Some((open, error)) = self.open.take().zip(error) {
+            self.stop_in(&open.batch, &error);
+        }
+    }
+
+    /// Cuts the piece short at the position.
+    #[cold]
+    fn stop_in(&mut self, batch: &Batch, error: &BatchError) {
+        self.piece.stop = Some(Stop::Unreadable(unreadable(self.position, batch.bytes(), error)));
+        self.piece.batches.clear();
+        self.piece.end = self.position;
+    }
+}

@@ -1,0 +1,91 @@
+//! The choices that an application makes about reading.
+
+use std::time::Duration;
+
+use semel_client::{Offset, Timestamp};
+
+/// Which records of transactions a consumer sees.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Isolation {
+    /// Only those of committed transactions. A partition waits at the first record of an open one.
+    #[default]
+    ReadCommitted,
+    /// Those of open and aborted transactions too.
+    ReadUncommitted,
+}
+
+impl Isolation {
+    pub(crate) fn level(self) -> i8 {
+        (self == Self::ReadCommitted).into()
+    }
+}
+
+/// Where to read a partition that has no committed offset, or whose position is no longer in the log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ResetPolicy {
+    /// From the oldest record.
+    #[default]
+    Earliest,
+    /// From the end, skipping what is there.
+    Latest,
+    /// Nowhere: receiving reports an error of the kind `OutOfRange` until the application seeks.
+    Fail,
+}
+
+/// A place in a partition, for [`Consumer::seek`](crate::Consumer::seek). Offsets and timestamps convert into it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SeekTo {
+    /// The oldest record.
+    Beginning,
+    /// Just after the last record that the consumer's [`Isolation`] lets it read.
+    End,
+    /// The first record at or after this offset.
+    Offset(Offset),
+    /// The first record whose timestamp is this or later, or the end if there is none.
+    Time(Timestamp),
+}
+
+impl From<Offset> for SeekTo {
+    fn from(offset: Offset) -> Self {
+        Self::Offset(offset)
+    }
+}
+
+impl From<Timestamp> for SeekTo {
+    fn from(time: Timestamp) -> Self {
+        Self::Time(time)
+    }
+}
+
+/// What [`ConsumerBuilder`](crate::ConsumerBuilder) sets, and describes.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub group: Option<String>,
+    pub isolation: Isolation,
+    pub reset_policy: ResetPolicy,
+    pub memory_limit: usize,
+    pub max_decompressed_size: usize,
+    pub max_batch_len: usize,
+    pub fetch_max_wait: Duration,
+    pub session_timeout: Duration,
+    pub heartbeat_interval: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            group: None,
+            isolation: Isolation::default(),
+            reset_policy: ResetPolicy::default(),
+            memory_limit: 32 << 20,
+            max_decompressed_size: 128 << 20,
+            max_batch_len: 500,
+            fetch_max_wait: Duration::from_millis(500),
+            session_timeout: Duration::from_secs(45),
+            heartbeat_interval: Duration::from_secs(3),
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Where the application's side and the background task meet.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Waker;
+
+use parking_lot::{Mutex, MutexGuard};
+use semel_client::internal::{Cluster, Coordinator};
+use semel_client::{Error, TopicPartition};
+use tokio::sync::Notify;
+
+use crate::assignment::{Assignment, Rules};
+use crate::budget::Budget;
+use crate::commit::Commits;
+use crate::errors;
+use crate::fetch::Delivery;
+use crate::membership::Membership;
+use crate::settings::Settings;
+
+pub(crate) struct Shared {
+    pub cluster: Cluster,
+    pub settings: Settings,
+    pub group: Option<Group>,
+    pub budget: Arc<Budget>,
+    pub wake_fetcher: Notify,
+    pub wake_committer: Notify,
+    pub wake_member: Notify,
+    /// Asks for a heartbeat ahead of time, to learn whether the consumer is still a member.
+    pub doubt_membership: Notify,
+    /// Tells the reader to consult the state before its next record, which otherwise takes no lock.
+    changed: AtomicBool,
+    state: Mutex<State>,
+}
+
+pub(crate) struct Group {
+    pub id: String,
+    /// For requests that are answered at once. Joining blocks its connection, and so has another.
+    pub coordinator: Coordinator,
+}
+
+pub(crate) struct State {
+    pub assignment: Assignment,
+    pub membership: Arc<Membership>,
+    /// Whether the consumer has had an assignment, even an empty one.
+    pub joined: bool,
+    /// Responses that the reader has not started on: at most one for each broker.
+    pub inbox: VecDeque<Delivery>,
+    pub commits: Commits,
+    pub group_failure: Option<Error>,
+    pub closing: bool,
+    stopped: bool,
+    /// The application, while it waits. Every way of waiting borrows the consumer mutably, so there is only one.
+    waiting: Option<Waker>,
+}
+
+impl Shared {
+    /// With no `partitions`, the consumer gets them from its group.
+    pub fn new(cluster: Cluster, settings: Settings, partitions: BTreeSet<TopicPartition>) -> Arc<Self> {
+        let mut assignment = Assignment::new(Rules {
+            has_group: settings.group.is_some(),
+            subscribed: partitions.is_empty(),
+            reset_policy: settings.reset_policy,
+            patience: cluster.settings().operation_timeout,
+        });
+        assignment.reconcile(&partitions);
+        let state = State {
+            assignment,
+            membership: Membership::first(settings.group.clone()),
+            joined: !partitions.is_empty(),
+            inbox: VecDeque::new(),
+            commits: Commits::default(),
+            group_failure: None,
+            closing: false,
+            stopped: false,
+            waiting: None,
+        };
+        Arc::new(Self {
+            group: settings.group.clone().map(|id| Group { coordinator: Coordinator::of_group(&cluster, &id), id }),
+            budget: Budget::new(settings.memory_limit),
+            cluster,
+            settings,
+            wake_fetcher: Notify::new(),
+            wake_committer: Notify::new(),
+            wake_member: Notify::new(),
+            doubt_membership: Notify::new(),
+            changed: AtomicBool::new(false),
+            state: Mutex::new(state),
+        })
+    }
+
+    /// The caller wakes whoever its changes concern.
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    /// Makes a change that may concern anybody.
+    pub fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.lock();
+        let outcome = change(&mut state);
+        self.changed.store(true, Ordering::Relaxed);
+        state.wake_application();
+        drop(state);
+        [&self.wake_fetcher, &self.wake_committer, &self.wake_member].into_iter().for_each(Notify::notify_one);
+        outcome
+    }
+
+    /// A record that is handed out just before the flag shows counts as handed out before the change, and carries the
+    /// membership from before it. Whatever else changed is read under the lock.
+    #[inline]
+    pub fn has_changed(&self) -> bool {
+        self.changed.load(Ordering::Relaxed)
+    }
+
+    /// Locks the state for the reader to catch up with it.
+    pub fn lock_and_catch_up(&self) -> MutexGuard<'_, State> {
+        let state = self.lock();
+        self.changed.store(false, Ordering::Relaxed);
+        state
+    }
+}
+
+impl State {
+    /// The next failure that the application has not been told of.
+    pub fn take_failure(&mut self) -> Option<Error> {
+        let failure = self.commits.take_failure().or_else(|| self.group_failure.take());
+        failure.or_else(|| self.assignment.take_failure()).or_else(|| self.check_running().err())
+    }
+
+    pub fn check_running(&self) -> Result<(), Error> {
+        if self.stopped { Err(errors::stopped()) } else { Ok(()) }
+    }
+
+    pub fn stop(&mut self) {
+        self.stopped = true;
+        self.inbox.clear();
+        self.commits.abandon();
+    }
+
+    /// Notes that the application is done with the partitions that are being revoked. Returns whether there were any.
+    pub fn finish_revoked(&mut self) -> bool {
+        let any = self.assignment.finish_revoked(self.commits.latest());
+        self.release_finished();
+        any
+    }
+
+    /// Lets go of finished partitions whose commits have been settled. Returns whether there were any.
+    pub fn release_finished(&mut self) -> bool {
+        self.assignment.release(self.commits.settled())
+    }
+
+    pub fn wait(&mut self, waker: &Waker) {
+        self.waiting = Some(waker.clone());
+    }
+
+    pub fn wake_application(&mut self) {
+        if let Some(waker) = self.waiting.take() {
+            waker.wake();
+        }
+    }
+}
