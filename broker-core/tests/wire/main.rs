@@ -1,0 +1,11 @@
+//! The brokers' behaviour, as a client that sends bare requests sees it.
+
+mod connections;
+mod faults;
+mod fetch;
+mod groups;
+mod offsets;
+mod produce;
+mod support;
+mod topics;
+mod transactions;

@@ -1,0 +1,5 @@
+//! The testing tools, tested.
+
+mod checker;
+mod cluster;
+mod instance;
