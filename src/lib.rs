@@ -1,1 +1,12 @@
-//! Semel.
+#![doc = include_str!("../README.md")]
+
+pub use semel_client::{
+    Admin, BrokerId, Client, ClientBuilder, Error, ErrorCode, ErrorKind, NewTopic, Offset, Payload, Record, Timestamp,
+    TopicPartition,
+};
+pub use semel_consumer::{
+    Batch, Committed, Consumer, ConsumerBuilder, Isolation, Message, Offsets, ResetPolicy, SeekTo,
+};
+pub use semel_protocol::codec::Compression;
+#[cfg(feature = "testing")]
+pub use semel_testing as testing;
