@@ -19,7 +19,8 @@ use crate::budget::Charge;
 pub(crate) struct Delivery {
     pub broker: BrokerId,
     pub pieces: VecDeque<Piece>,
-    pub charge: Charge,
+    /// Counts the response against the budget until the reader has left it.
+    pub _charge: Charge,
 }
 
 /// A stretch of one partition.

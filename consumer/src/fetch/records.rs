@@ -61,7 +61,7 @@ impl Fetch {
             }
         }
         charge.resize(size);
-        (answers, Delivery { broker, pieces, charge })
+        (answers, Delivery { broker, pieces, _charge: charge })
     }
 
     async fn exchange(&self, cluster: &Cluster, link: &Link) -> Result<(FetchResponse, Address), Error> {

@@ -1,0 +1,21 @@
+//! Record batches written by hand, to stage logs that no producer of ours would write.
+
+use semel_protocol::batch::{BatchHeader, HEADER_LEN, RecordFields};
+
+/// A batch of keyless records, whose bytes pass through `pack`.
+pub fn packed(header: BatchHeader, values: &[&str], pack: impl FnOnce(Vec<u8>) -> Vec<u8>) -> Vec<u8> {
+    let mut records = Vec::new();
+    for (offset_delta, value) in (0..).zip(values) {
+        let (value, headers) = (Some(value.as_bytes()), std::iter::empty());
+        let record = RecordFields { offset_delta, timestamp_delta: 0, key: None, value, headers };
+        record.write(record.body_len(), &mut records);
+    }
+    let mut batch = [vec![0; HEADER_LEN], pack(records)].concat();
+    let record_count = values.len() as i32;
+    BatchHeader { record_count, last_offset_delta: record_count - 1, ..header }.seal(&mut batch);
+    batch
+}
+
+pub fn plain(values: &[&str]) -> Vec<u8> {
+    packed(BatchHeader::default(), values, |records| records)
+}

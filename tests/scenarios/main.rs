@@ -1,0 +1,5 @@
+//! Semel as its users see it, on the embedded cluster and on Apache Kafka. [`support`] says how a scenario is run.
+
+mod client;
+mod consumer;
+mod support;

@@ -1,0 +1,134 @@
+//! The cluster that a scenario runs on, whichever it is.
+
+use std::hash::{BuildHasher, RandomState};
+
+use semel::testing::{Instance, TestCluster, TransactionVersion};
+use semel::{Client, ClientBuilder, Consumer, ConsumerBuilder, Isolation, Message, NewTopic, SeekTo, TopicPartition};
+use semel_client::internal::{self, AutoCreate};
+
+use super::apache::Apache;
+use super::{millis, seconds, timeout};
+
+/// Three brokers that create no topic unasked, and allow sessions as short as 500 ms.
+#[derive(Clone)]
+pub struct Kafka {
+    brokers: Brokers,
+    transaction_version: TransactionVersion,
+    /// Keeps this run's names apart from those of others on the same cluster.
+    prefix: String,
+}
+
+#[derive(Clone)]
+enum Brokers {
+    Embedded(TestCluster),
+    Apache { bootstrap: &'static str, as_2_8: bool },
+}
+
+impl Kafka {
+    pub(super) fn embedded(cluster: TestCluster, transaction_version: TransactionVersion) -> Self {
+        Self { brokers: Brokers::Embedded(cluster), transaction_version, prefix: String::new() }
+    }
+
+    pub(super) async fn apache(apache: &'static Apache, as_2_8: bool) -> Self {
+        let kafka = Self {
+            brokers: Brokers::Apache { bootstrap: &apache.bootstrap, as_2_8 },
+            transaction_version: if as_2_8 { TransactionVersion::V1 } else { apache.transaction_version },
+            prefix: format!("{:016x}-", RandomState::new().hash_one(())),
+        };
+        kafka.client_builder().connect().await.expect("Apache Kafka was asked for");
+        kafka
+    }
+
+    /// The protocol that this run's producers must use.
+    pub fn transaction_version(&self) -> TransactionVersion {
+        self.transaction_version
+    }
+
+    /// A name for a group, transactional id or topic that no other run has. On the embedded cluster it is `base`.
+    pub fn name(&self, base: &str) -> String {
+        format!("{}{base}", self.prefix)
+    }
+
+    /// Creates a topic, and returns its [name](Self::name). On the embedded cluster, broker 1 leads partition 0, and
+    /// so on.
+    pub async fn topic(&self, base: &str, partitions: i32) -> String {
+        let name = self.name(base);
+        match &self.brokers {
+            Brokers::Embedded(cluster) => cluster.create_topic(&name, partitions),
+            Brokers::Apache { .. } => {
+                self.client().admin().create_topic(NewTopic::new(&name).partitions(partitions)).await.unwrap();
+            }
+        }
+        name
+    }
+
+    pub fn client_builder(&self) -> ClientBuilder {
+        match &self.brokers {
+            Brokers::Embedded(cluster) => cluster.client_builder(),
+            Brokers::Apache { bootstrap, as_2_8: false } => Client::builder(*bootstrap),
+            Brokers::Apache { bootstrap, as_2_8: true } => internal::limit_to_kafka_2_8(Client::builder(*bootstrap)),
+        }
+    }
+
+    /// A new client, which shares nothing with others.
+    pub fn client(&self) -> Client {
+        self.client_builder().build_lazy().unwrap()
+    }
+
+    /// A new process, to kill or freeze.
+    pub fn instance(&self) -> Instance {
+        Instance::new(self.client_builder())
+    }
+
+    /// A consumer of a new client, with the timing of [`consumer_of`](Self::consumer_of).
+    pub fn consumer(&self) -> ConsumerBuilder {
+        self.consumer_of(&self.client())
+    }
+
+    /// A consumer that notices a rebalance within 200 ms, and whose session ends after 4 s.
+    pub fn consumer_of(&self, client: &Client) -> ConsumerBuilder {
+        Consumer::builder(client)
+            .heartbeat_interval(millis(200))
+            .session_timeout(seconds(4))
+            .fetch_max_wait(millis(100))
+    }
+
+    pub async fn partitions(&self, topic: &str) -> Vec<TopicPartition> {
+        let (client, name) = (self.client(), topic.into());
+        let cluster = internal::cluster(&client);
+        let deadline = cluster.deadline();
+        let found = cluster.persist("find the topic", deadline, || cluster.topic(&name, AutoCreate::No, deadline));
+        (0..found.await.unwrap().partitions.len() as i32).map(|number| TopicPartition::new(topic, number)).collect()
+    }
+
+    /// The topic's committed records, by partition and offset. It waits for transactions that are open there to end.
+    pub async fn read_committed(&self, topic: &str) -> Vec<Message> {
+        self.read(topic, Isolation::ReadCommitted).await
+    }
+
+    /// The topic's records, open and aborted ones too, by partition and offset.
+    pub async fn read_uncommitted(&self, topic: &str) -> Vec<Message> {
+        self.read(topic, Isolation::ReadUncommitted).await
+    }
+
+    async fn read(&self, topic: &str, isolation: Isolation) -> Vec<Message> {
+        let partitions = self.partitions(topic).await;
+        let builder = self.consumer().assign(partitions.clone());
+        let mut scout = builder.clone().isolation(Isolation::ReadUncommitted).build().await.unwrap();
+        partitions.iter().for_each(|partition| scout.seek(partition, SeekTo::End).unwrap());
+        let mut reader = builder.isolation(isolation).build().await.unwrap();
+        let mut messages = Vec::new();
+        for partition in &partitions {
+            let end = scout.position(partition).await.unwrap();
+            while reader.position(partition).await.unwrap() < end {
+                // Markers and aborted records move the position without a message.
+                if let Ok(batch) = timeout(millis(20), reader.recv_batch()).await {
+                    messages.extend(batch.unwrap());
+                }
+            }
+        }
+        // Stable and not by offset, so that it hides no disorder.
+        messages.sort_by_key(Message::partition);
+        messages
+    }
+}

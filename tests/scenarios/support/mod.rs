@@ -1,0 +1,106 @@
+//! Runs scenarios. A scenario is a `#[test]` that hands its story to one of two functions:
+//!
+//! ```text
+//! on_any_cluster(async |kafka| { let orders = kafka.topic("orders", 3).await; ... });
+//! on_embedded(async |kafka, cluster| { cluster.next(Api::Fetch).lose_response(); ... });
+//! ```
+//!
+//! The embedded cluster has three brokers and a paused clock, and runs each story three times: at transaction version
+//! 2, at version 1, and as Kafka 2.8. When `SEMEL_TEST_KAFKA` holds a bootstrap list and `SEMEL_TEST_TV` that cluster's
+//! transaction version, [`on_any_cluster`] runs there instead, twice: as is, and with 2.8's request versions.
+
+mod apache;
+mod kafka;
+mod reading;
+
+use std::panic::resume_unwind;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+pub use std::time::Duration;
+
+pub use semel::testing::{Api, TestCluster};
+use semel::testing::{Release, TransactionVersion};
+pub use tokio::time::{Instant, sleep, timeout};
+
+pub use self::kafka::Kafka;
+pub use self::reading::{assert_silent, receive, values};
+
+/// How long one run may take by the wall clock. It also ends a busy loop, which no timer on the same runtime would.
+const REAL_DEADLINE: Duration = Duration::from_secs(120);
+/// How long one run may take by the paused clock.
+const SIMULATED_DEADLINE: Duration = Duration::from_secs(3600);
+
+/// Runs a story that needs nothing but a cluster.
+pub fn on_any_cluster(story: impl AsyncFn(Kafka) + Copy + Send + 'static) {
+    let Some(apache) = apache::requested() else { return on_embedded(async move |kafka, _| story(kafka).await) };
+    for (label, as_2_8) in [("Apache Kafka", false), ("Apache Kafka, with 2.8's versions", true)] {
+        run(label, Clock::Real, async move || story(Kafka::apache(apache, as_2_8).await).await);
+    }
+}
+
+/// Runs a story that needs faults, inspection or a paused clock, and so always uses the embedded cluster.
+pub fn on_embedded(story: impl AsyncFn(Kafka, TestCluster) + Copy + Send + 'static) {
+    for (label, release, version) in [
+        ("embedded, TV2", Release::Kafka4_4, TransactionVersion::V2),
+        ("embedded, TV1", Release::Kafka4_4, TransactionVersion::V1),
+        ("embedded, as Kafka 2.8", Release::Kafka2_8, TransactionVersion::V1),
+    ] {
+        run(label, Clock::Paused, async move || {
+            let builder = TestCluster::builder().brokers(3).release(release).transaction_version(version);
+            // As `scripts/test-on-kafka` sets it.
+            let cluster = builder.min_session_timeout(millis(500)).start();
+            story(Kafka::embedded(cluster.clone(), version), cluster).await;
+        });
+    }
+}
+
+/// Runs a story once, on the real clock, for it to open its own sockets.
+pub fn on_loopback(story: impl AsyncFnOnce() + Send + 'static) {
+    run("loopback", Clock::Real, story);
+}
+
+#[derive(Clone, Copy)]
+enum Clock {
+    Real,
+    Paused,
+}
+
+fn run(label: &str, clock: Clock, story: impl AsyncFnOnce() + Send + 'static) {
+    let (running, ended) = mpsc::channel::<()>();
+    // A panic's message names its thread, and so says which run failed.
+    let name = format!("{} ({label})", thread::current().name().unwrap_or("scenario"));
+    let runner = thread::Builder::new().name(name).stack_size(8 << 20).spawn(move || {
+        let _running = running;
+        let runtime = match clock {
+            Clock::Real => tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build(),
+            Clock::Paused => tokio::runtime::Builder::new_current_thread().start_paused(true).enable_all().build(),
+        };
+        let outcome = runtime.unwrap().block_on(async { timeout(SIMULATED_DEADLINE, story()).await });
+        outcome.expect("the scenario is still waiting after a simulated hour");
+    });
+    let overran = ended.recv_timeout(REAL_DEADLINE) == Err(RecvTimeoutError::Timeout);
+    assert!(!overran, "the scenario ({label}) is still running after {REAL_DEADLINE:?}");
+    runner.unwrap().join().unwrap_or_else(|panic| resume_unwind(panic));
+}
+
+pub fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+pub fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+/// Waits until `condition` holds, or the scenario's deadline.
+pub async fn until(mut condition: impl FnMut() -> bool) {
+    while !condition() {
+        sleep(millis(10)).await;
+    }
+}
+
+/// Fails unless the error's text has every one of `parts`.
+#[track_caller]
+pub fn assert_mentions(error: &impl ToString, parts: &[&str]) {
+    let text = error.to_string();
+    parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is missing from: {text}"));
+}
