@@ -13,7 +13,11 @@ pub struct Apache {
 
 /// The first source that has a cluster wins. It is asked once, outside any runtime, and may block.
 pub fn requested() -> Option<&'static Apache> {
-    const SOURCES: &[fn() -> Option<Apache>] = &[from_environment];
+    const SOURCES: &[fn() -> Option<Apache>] = &[
+        from_environment,
+        #[cfg(feature = "testcontainers")]
+        super::containers::start,
+    ];
     static APACHE: LazyLock<Option<Apache>> = LazyLock::new(|| SOURCES.iter().find_map(|source| source()));
     APACHE.as_ref()
 }

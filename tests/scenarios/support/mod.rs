@@ -10,6 +10,8 @@
 //! transaction version, [`on_any_cluster`] runs there instead, twice: as is, and with 2.8's request versions.
 
 mod apache;
+#[cfg(feature = "testcontainers")]
+mod containers;
 mod kafka;
 mod reading;
 
