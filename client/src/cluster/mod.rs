@@ -153,7 +153,7 @@ impl Cluster {
     }
 
     /// Sends a request that changes nothing to whichever broker answers.
-    async fn ask_any<R: Request>(&self, request: &R, terms: Terms) -> Result<(R::Response, Connection), Error> {
+    pub async fn ask_any<R: Request>(&self, request: &R, terms: Terms) -> Result<(R::Response, Connection), Error> {
         let deadline = terms.deadline();
         let broker = self.0.any_broker.get_or_open(deadline, discovery::reach_any(self, deadline)).await?;
         let response = broker.call(request, terms).await.map_err(Error::answered);

@@ -1,0 +1,222 @@
+//! How a sender learns what became of a record.
+
+use std::fmt;
+use std::ops::Range;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use parking_lot::Mutex;
+use semel_client::internal::ErrorExt;
+use semel_client::{Error, ErrorKind, Offset, Timestamp, TopicPartition};
+use tokio::sync::oneshot;
+
+/// Where a record was written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Position {
+    partition: TopicPartition,
+    offset: Option<Offset>,
+    append_time: Option<Timestamp>,
+}
+
+impl Position {
+    /// The record's topic.
+    pub fn topic(&self) -> &str {
+        self.partition.topic()
+    }
+
+    /// The record's partition.
+    pub fn partition(&self) -> i32 {
+        self.partition.partition()
+    }
+
+    /// The record's offset. There is none with [`Acks::None`](crate::Acks::None), or when the acknowledgement was lost
+    /// and only a later one proved the record written.
+    pub fn offset(&self) -> Option<Offset> {
+        self.offset
+    }
+
+    /// The time that the broker gave the record in place of its own, on a topic with `LogAppendTime`.
+    pub fn append_time(&self) -> Option<Timestamp> {
+        self.append_time
+    }
+}
+
+/// Records that were queued and then failed together, as [`on_failure`](crate::ProducerBuilder::on_failure) hears of
+/// them.
+#[derive(Clone, Debug)]
+pub struct FailedBatch {
+    pub(crate) topic: Arc<str>,
+    pub(crate) partition: Option<i32>,
+    pub(crate) record_count: usize,
+    pub(crate) error: Error,
+}
+
+impl FailedBatch {
+    /// The records' topic.
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    /// The records' partition, unless they failed before they got one.
+    pub fn partition(&self) -> Option<i32> {
+        self.partition
+    }
+
+    /// How many records failed.
+    pub fn record_count(&self) -> usize {
+        self.record_count
+    }
+
+    /// What each of their deliveries fails with.
+    pub fn error(&self) -> &Error {
+        &self.error
+    }
+}
+
+/// What a broker says of a batch that it has written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Written {
+    pub base_offset: Option<Offset>,
+    pub append_time: Option<Timestamp>,
+}
+
+/// The fate of a batch's records, shared by their deliveries. It holds no payload.
+struct Outcome {
+    partition: TopicPartition,
+    state: Mutex<OutcomeState>,
+}
+
+#[derive(Default)]
+struct OutcomeState {
+    /// One entry, unless the batch was split.
+    pieces: Vec<(Range<u32>, Result<Written, Error>)>,
+    /// Emptied whenever a piece is added.
+    wakers: Vec<Waker>,
+}
+
+/// The duty to settle some of a batch's deliveries.
+pub(crate) struct Promise {
+    outcome: Arc<Outcome>,
+    records: Range<u32>,
+}
+
+impl Promise {
+    pub fn new(partition: TopicPartition) -> Self {
+        Self { outcome: Arc::new(Outcome { partition, state: Mutex::default() }), records: 0..0 }
+    }
+
+    pub fn partition(&self) -> &TopicPartition {
+        &self.outcome.partition
+    }
+
+    /// Takes on one more record.
+    #[inline]
+    pub fn extend(&mut self) -> Delivery {
+        let index = self.records.end;
+        self.records.end += 1;
+        Delivery(Stage::Batched { outcome: self.outcome.clone(), index, waker_slot: None })
+    }
+
+    /// Keeps the first `count` records, and returns the duty for the rest.
+    pub fn split_off(&mut self, count: u32) -> Self {
+        let rest = self.records.start + count..self.records.end;
+        self.records.end = rest.start;
+        Self { outcome: self.outcome.clone(), records: rest }
+    }
+
+    pub fn settle(&mut self, result: Result<Written, Error>) {
+        let mut state = self.outcome.state.lock();
+        state.pieces.push((std::mem::take(&mut self.records), result));
+        let wakers = std::mem::take(&mut state.wakers);
+        drop(state);
+        wakers.into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Drop for Promise {
+    fn drop(&mut self) {
+        if !self.records.is_empty() {
+            let message = "the producer's task stopped before the record was acknowledged";
+            self.settle(Err(Error::new(ErrorKind::PossiblyWritten, message).at(self.partition())));
+        }
+    }
+}
+
+/// Resolves when a queued record has been acknowledged, or has failed, within the producer's delivery timeout.
+///
+/// Any error but [`ErrorKind::PossiblyWritten`] means that the record is not in the log.
+///
+/// # Cancel safety
+///
+/// Dropping a delivery does not withdraw its record. A failure still reaches
+/// [`on_failure`](crate::ProducerBuilder::on_failure) and the next [`flush`](crate::Producer::flush).
+pub struct Delivery(Stage);
+
+enum Stage {
+    /// The record waits for its topic's partitions to be known.
+    Parked(oneshot::Receiver<Result<Delivery, Error>>),
+    Batched {
+        outcome: Arc<Outcome>,
+        index: u32,
+        waker_slot: Option<WakerSlot>,
+    },
+}
+
+#[derive(Clone, Copy)]
+struct WakerSlot {
+    /// The slot is this delivery's while the outcome has this many pieces.
+    pieces: u32,
+    index: u32,
+}
+
+impl Delivery {
+    pub(crate) fn parked() -> (oneshot::Sender<Result<Self, Error>>, Self) {
+        let (sender, placed) = oneshot::channel();
+        (sender, Self(Stage::Parked(placed)))
+    }
+}
+
+impl Future for Delivery {
+    type Output = Result<Position, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        loop {
+            match &mut self.0 {
+                Stage::Batched { outcome, index, waker_slot } => return outcome.poll(*index, waker_slot, context),
+                Stage::Parked(placed) => {
+                    let stopped = |_| Error::new(ErrorKind::Closed, "the producer stopped before the record was sent");
+                    *self = ready!(Pin::new(placed).poll(context)).map_err(stopped)??;
+                }
+            }
+        }
+    }
+}
+
+impl Outcome {
+    fn poll(&self, index: u32, slot: &mut Option<WakerSlot>, context: &Context<'_>) -> Poll<Result<Position, Error>> {
+        let mut state = self.state.lock();
+        if let Some((records, result)) = state.pieces.iter().find(|(records, _)| records.contains(&index)) {
+            return Poll::Ready(result.clone().map(|written| Position {
+                partition: self.partition.clone(),
+                offset: written.base_offset.map(|base| Offset(base.0.saturating_add((index - records.start).into()))),
+                append_time: written.append_time,
+            }));
+        }
+        let pieces = state.pieces.len() as u32;
+        match slot.filter(|slot| slot.pieces == pieces) {
+            Some(slot) => state.wakers[slot.index as usize].clone_from(context.waker()),
+            None => {
+                *slot = Some(WakerSlot { pieces, index: state.wakers.len() as u32 });
+                state.wakers.push(context.waker().clone());
+            }
+        }
+        Poll::Pending
+    }
+}
+
+impl fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Delivery").finish_non_exhaustive()
+    }
+}

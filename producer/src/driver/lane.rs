@@ -1,0 +1,133 @@
+//! The driver's side of one partition.
+
+use std::time::Duration;
+
+use semel_client::internal::{Backoff, Cluster, ErrorExt, PartitionMetadata};
+use semel_client::{BrokerId, Error, ErrorCode, ErrorKind, TopicPartition};
+use semel_protocol::{LeaderEpoch, TopicId};
+use tokio::time::Instant;
+
+use crate::accumulator::Queue;
+use crate::window::{Settled, Window};
+
+/// A coordinator finishes the previous transaction within a few milliseconds.
+const PAUSE_FOR_MARKERS: Duration = Duration::from_millis(2);
+
+pub(super) struct Lane {
+    pub partition: TopicPartition,
+    pub window: Window,
+    pub leader: Option<BrokerId>,
+    leader_epoch: LeaderEpoch,
+    topic_id: TopicId,
+    pub looked_up: Instant,
+    /// Whether the driver's list of lanes with work holds this one.
+    pub is_active: bool,
+    pub paused_until: Option<Instant>,
+    backoff: Option<Backoff>,
+    /// What last held the lane up, until a batch is acknowledged.
+    pub trouble: Option<Error>,
+    /// The serial of the latest transaction that the partition was added to.
+    pub registered_in: Option<u64>,
+}
+
+impl Lane {
+    pub fn new(partition: TopicPartition, now: Instant) -> Self {
+        Self {
+            partition,
+            window: Window::default(),
+            leader: None,
+            leader_epoch: LeaderEpoch::NONE,
+            topic_id: TopicId::NONE,
+            looked_up: now,
+            is_active: false,
+            paused_until: None,
+            backoff: None,
+            trouble: None,
+            registered_in: None,
+        }
+    }
+
+    pub fn learn(&mut self, topic_id: TopicId, metadata: PartitionMetadata, now: Instant) {
+        self.looked_up = now;
+        // A broker's hint may be ahead of the metadata. Epochs start again when a topic is created anew.
+        if topic_id != self.topic_id || metadata.leader_epoch.known().is_none_or(|epoch| epoch >= self.leader_epoch) {
+            if (topic_id, metadata.leader, metadata.leader_epoch) != (self.topic_id, self.leader, self.leader_epoch) {
+                self.topic_id = topic_id;
+                self.follow(metadata.leader, metadata.leader_epoch);
+            }
+            if self.leader.is_none() {
+                self.trouble = Some(Error::from_code(ErrorCode::LEADER_NOT_AVAILABLE, None));
+            }
+        }
+    }
+
+    /// Takes a refusing broker's word on who leads now (KIP-951).
+    pub fn take_hint(&mut self, leader: BrokerId, epoch: LeaderEpoch) {
+        if epoch > self.leader_epoch {
+            self.follow(Some(leader), epoch);
+        }
+    }
+
+    /// A new leader owes nothing to the failures of the last, so there is no pause.
+    fn follow(&mut self, leader: Option<BrokerId>, epoch: LeaderEpoch) {
+        (self.leader, self.leader_epoch, self.paused_until) = (leader, epoch, None);
+        self.window.distrust();
+    }
+
+    pub fn note_success(&mut self) {
+        (self.trouble, self.backoff) = (None, None);
+    }
+
+    pub fn pause_after(&mut self, error: &Error, cluster: &Cluster, now: Instant) {
+        self.trouble = Some(error.clone());
+        // Batches that fail together make one pause.
+        if self.paused_until.is_none_or(|until| until <= now) {
+            let backoff = self.backoff.get_or_insert_with(|| match error.code() {
+                Some(ErrorCode::CONCURRENT_TRANSACTIONS) => {
+                    Backoff::new(cluster.environment(), PAUSE_FOR_MARKERS, cluster.settings().retry_backoff_max)
+                }
+                _ => cluster.backoff(),
+            });
+            self.paused_until = Some(now + backoff.next_pause());
+        }
+    }
+
+    /// Fails every batch that is not in flight.
+    pub fn abandon(&mut self, queue: &mut Queue, cause: &Error, out: &mut Vec<Settled>) {
+        self.window.abandon(cause, out);
+        out.extend(std::iter::from_fn(|| queue.take_oldest()).map(|batch| (batch, Err(cause.clone()))));
+    }
+
+    /// Fails the batches that were opened `timeout` ago, and tells when the next will be that old.
+    pub fn expire(
+        &mut self,
+        queue: &mut Queue,
+        timeout: Duration,
+        cluster: &Cluster,
+        now: Instant,
+        out: &mut Vec<Settled>,
+    ) -> Option<Instant> {
+        loop {
+            let opened = self.window.oldest().map(|batch| batch.opened).or(queue.oldest().map(|batch| batch.opened))?;
+            if now < opened + timeout {
+                return Some(opened + timeout);
+            }
+            let message = format!("no acknowledgement within the delivery_timeout of {timeout:?}");
+            let error = self.cause_of_delay(cluster).becomes(ErrorKind::Unavailable, message);
+            match self.window.oldest() {
+                Some(_) => self.window.expire_oldest(error, out),
+                None => out.extend(queue.take_oldest().map(|batch| (batch, Err(error)))),
+            }
+        }
+    }
+
+    fn cause_of_delay(&self, cluster: &Cluster) -> Error {
+        self.trouble.clone().unwrap_or_else(|| {
+            let error = Error::new(ErrorKind::Unavailable, "it is slow to answer");
+            match self.leader.and_then(|leader| cluster.address_of(leader)) {
+                Some(address) => error.on(&address),
+                None => Error::from_code(ErrorCode::LEADER_NOT_AVAILABLE, None),
+            }
+        })
+    }
+}

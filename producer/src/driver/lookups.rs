@@ -1,0 +1,96 @@
+//! Keeping the topics' partitions and leaders up to date.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use semel_client::Error;
+use semel_client::internal::{AutoCreate, TopicLookup, TopicMetadata, shared_topic};
+use tokio::time::Instant;
+
+use super::lane::Lane;
+use super::pacing::{Alarm, Pacing};
+use super::{Driver, Event};
+use crate::accumulator::Accumulator;
+
+/// The topics that were lately looked up, or need to be. Each has its own pace, so a missing one delays no other.
+#[derive(Default)]
+pub(super) struct Lookups(BTreeMap<Arc<str>, Lookup>);
+
+#[derive(Default)]
+struct Lookup {
+    is_wanted: bool,
+    pacing: Pacing,
+}
+
+impl Lookups {
+    pub fn want(&mut self, topic: &Arc<str>) {
+        let lookup = self.0.entry(topic.clone()).or_default();
+        // Whoever is not helped by the answer that is on its way asks again.
+        lookup.is_wanted = !lookup.pacing.is_under_way();
+    }
+}
+
+impl Driver {
+    pub(super) fn start_lookups(&mut self, now: Instant, alarm: &mut Alarm) {
+        let cluster = &self.shared.cluster;
+        let long_ago = now.checked_sub(cluster.settings().retry_backoff_max).unwrap_or(now);
+        let mut topics = Vec::new();
+        self.lookups.0.retain(|topic, lookup| {
+            if lookup.is_wanted && lookup.pacing.start(now, alarm) {
+                lookup.is_wanted = false;
+                topics.push(topic.clone());
+            }
+            lookup.is_wanted || !lookup.pacing.is_idle_since(long_ago)
+        });
+        if !topics.is_empty() {
+            // An attempt that ends before its sender gives up leaves a cause to report.
+            let settings = &self.shared.settings;
+            let patience =
+                cluster.settings().operation_timeout.min(settings.max_block.min(settings.delivery_timeout) * 9 / 10);
+            let cluster = cluster.clone();
+            let lookup = async move {
+                let found = cluster.metadata(&topics, AutoCreate::Yes, now + patience).await;
+                Event::LookedUp(topics, found)
+            };
+            self.pending.push(lookup.boxed());
+        }
+    }
+
+    pub(super) fn handle_lookup(
+        &mut self,
+        topics: Vec<Arc<str>>,
+        found: Result<Vec<TopicLookup>, Error>,
+        now: Instant,
+    ) {
+        let shared = self.shared.clone();
+        let accumulator = &mut *shared.accumulator.lock();
+        let found = found.unwrap_or_else(|error| vec![Err(error); topics.len()]);
+        for (topic, found) in topics.into_iter().zip(found) {
+            match found {
+                Ok(metadata) => self.learn(accumulator, &metadata, now),
+                Err(error) => {
+                    accumulator.learn_failure(&topic, &error, &mut self.stranded);
+                    for id in &self.active {
+                        let lane = &mut self.lanes[id.0];
+                        if *shared_topic(&lane.partition) == topic {
+                            lane.trouble.get_or_insert_with(|| error.clone());
+                        }
+                    }
+                }
+            }
+            self.lookups.0.entry(topic).or_default().pacing.pause(&shared.cluster, now);
+        }
+    }
+
+    fn learn(&mut self, accumulator: &mut Accumulator, metadata: &TopicMetadata, now: Instant) {
+        let lanes = accumulator.learn(metadata, &mut self.stranded);
+        let new = accumulator.queues[self.lanes.len()..].iter().map(|queue| Lane::new(queue.partition().clone(), now));
+        self.lanes.extend(new);
+        for (id, partition) in lanes.into_iter().zip(&metadata.partitions) {
+            self.lanes[id.0].learn(metadata.id, *partition, now);
+            // The topic's limit on size may have been raised too.
+            accumulator.queues[id.0].batch_size = self.shared.settings.batch_size;
+        }
+    }
+}

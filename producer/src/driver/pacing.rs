@@ -1,0 +1,56 @@
+//! One attempt at a time at something that may keep failing.
+
+use semel_client::internal::{Backoff, Cluster};
+use tokio::time::Instant;
+
+/// The earliest of the times at which the driver has something to do.
+#[derive(Default)]
+pub(super) struct Alarm(pub Option<Instant>);
+
+impl Alarm {
+    pub fn by(&mut self, time: Instant) {
+        self.0 = Some(self.0.map_or(time, |earliest| earliest.min(time)));
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Pacing {
+    under_way: bool,
+    paused: Option<(Instant, Backoff)>,
+}
+
+impl Pacing {
+    /// Whether an attempt may start now, in which case it counts as under way.
+    pub fn start(&mut self, now: Instant, alarm: &mut Alarm) -> bool {
+        match &self.paused {
+            _ if self.under_way => false,
+            Some((until, _)) if now < *until => {
+                alarm.by(*until);
+                false
+            }
+            _ => {
+                self.under_way = true;
+                true
+            }
+        }
+    }
+
+    pub fn succeed(&mut self) {
+        *self = Self::default();
+    }
+
+    /// Ends an attempt, and makes the next wait longer than the last did.
+    pub fn pause(&mut self, cluster: &Cluster, now: Instant) {
+        let mut backoff = self.paused.take().map_or_else(|| cluster.backoff(), |(_, backoff)| backoff);
+        *self = Self { under_way: false, paused: Some((now + backoff.next_pause(), backoff)) };
+    }
+
+    /// Whether the latest pause was over by `time`, with no attempt since.
+    pub fn is_idle_since(&self, time: Instant) -> bool {
+        !self.under_way && self.paused.as_ref().is_none_or(|(until, _)| *until <= time)
+    }
+
+    pub fn is_under_way(&self) -> bool {
+        self.under_way
+    }
+}

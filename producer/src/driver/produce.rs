@@ -1,0 +1,159 @@
+//! Produce requests and their responses.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use futures::FutureExt;
+use semel_client::internal::{Connection, ErrorExt, TransactionVersion, by_topic, millis, shared_topic};
+use semel_client::{BrokerId, Error, ErrorCode, ErrorKind};
+use semel_protocol::codec::Compression;
+use semel_protocol::messages::{PartitionProduceData, ProduceRequest, ProduceResponse, TopicProduceData};
+use tokio::time::Instant;
+
+use super::{Driver, Event};
+use crate::accumulator::LaneId;
+use crate::delivery::Written;
+use crate::settings::Acks;
+use crate::window::{Attempt, Verdict};
+
+/// How many bytes are compressed before other tasks get a turn.
+const COMPRESSED_PER_TURN: usize = 256 << 10;
+
+pub(super) struct SentRequest {
+    broker: BrokerId,
+    /// Kept, so that the connection lives until the response.
+    connection: Connection,
+    attempts: Vec<(LaneId, Attempt)>,
+}
+
+impl Driver {
+    /// Brokers tell the transaction protocol by the version. Version 13 only swaps topic names for ids.
+    fn produce_versions(&self) -> RangeInclusive<i16> {
+        match self.scope.as_ref().map(|scope| scope.version) {
+            None => 3..=12,
+            Some(TransactionVersion::V1) => 3..=11,
+            Some(TransactionVersion::V2) => 12..=12,
+        }
+    }
+
+    pub(super) async fn send_request(&mut self, broker: BrokerId, lanes: Vec<LaneId>) {
+        let Some(connection) = self.brokers.get(&broker).and_then(|broker| broker.connection.clone()) else { return };
+        let (mut attempts, mut batches) = (Vec::with_capacity(lanes.len()), Vec::with_capacity(lanes.len()));
+        let mut since_turn = 0;
+        for id in lanes {
+            let Some((attempt, batch, stamp)) = self.lanes[id.0].window.launch(self.identity) else { continue };
+            since_turn += batch.plain_len;
+            match self.sealer.seal(batch, stamp) {
+                Ok(bytes) => {
+                    attempts.push((id, attempt));
+                    batches.push(bytes);
+                }
+                Err(error) => self.handle_verdict(id, attempt, Verdict::Refused(error), Instant::now()),
+            }
+            if since_turn >= COMPRESSED_PER_TURN && self.shared.settings.compression != Compression::None {
+                since_turn = 0;
+                tokio::task::yield_now().await;
+            }
+        }
+        if attempts.is_empty() {
+            return;
+        }
+
+        let partitions = attempts.iter().zip(batches).map(|((id, _), bytes)| {
+            let partition = &self.lanes[id.0].partition;
+            (partition, PartitionProduceData { index: partition.partition(), records: Some(bytes) })
+        });
+        let topics = by_topic(partitions);
+        let settings = &self.shared.settings;
+        let request = ProduceRequest {
+            transactional_id: settings.transactional_id.clone(),
+            acks: settings.acks.on_the_wire(),
+            timeout_ms: millis(self.shared.cluster.settings().request_timeout),
+            topic_data: topics
+                .map(|(name, partition_data)| TopicProduceData { name, partition_data, ..Default::default() })
+                .collect(),
+        };
+        let version = connection.version::<ProduceRequest>(self.produce_versions());
+        let sent = SentRequest { broker, connection, attempts };
+        self.brokers.entry(broker).or_default().requests_in_flight += 1;
+        self.pending.push(match version {
+            Err(error) => async { Event::Answered(sent, Err(error)) }.boxed(),
+            Ok(version) if settings.acks == Acks::None => {
+                let written = sent.connection.send_one_way(&request, version);
+                written.map(|written| Event::Answered(sent, written.map(|()| None))).boxed()
+            }
+            Ok(version) => {
+                let reply = sent.connection.send(&request, version, Duration::ZERO);
+                reply.map(|response| Event::Answered(sent, response.map(Some))).boxed()
+            }
+        });
+    }
+
+    pub(super) fn handle_answer(
+        &mut self,
+        sent: SentRequest,
+        answer: Result<Option<ProduceResponse>, Error>,
+        now: Instant,
+    ) {
+        self.brokers.entry(sent.broker).or_default().requests_in_flight -= 1;
+        let for_all = match answer {
+            Ok(Some(response)) => return self.handle_response(sent, &response, now),
+            Ok(None) => Verdict::Written(Written::default()),
+            Err(error) => Verdict::of_failure(error),
+        };
+        for (id, attempt) in sent.attempts {
+            self.handle_verdict(id, attempt, for_all.clone(), now);
+        }
+    }
+
+    fn handle_response(&mut self, sent: SentRequest, response: &ProduceResponse, now: Instant) {
+        let mut answers: Vec<_> = (response.responses.iter())
+            .flat_map(|topic| topic.partition_responses.iter().map(|answer| ((answer.index, &*topic.name), answer)))
+            .collect();
+        answers.sort_unstable_by_key(|(partition, _)| *partition);
+        let (address, transactional) = (sent.connection.address(), self.shared.settings.transactional_id.is_some());
+        for (id, attempt) in sent.attempts {
+            let partition = &self.lanes[id.0].partition;
+            let Ok(index) = answers.binary_search_by_key(&(partition.partition(), partition.topic()), |(key, _)| *key)
+            else {
+                let error = Error::new(ErrorKind::Unavailable, "the response leaves out the partition").on(address);
+                self.handle_verdict(id, attempt, Verdict::InDoubt(error), now);
+                continue;
+            };
+            let answer = answers[index].1;
+            self.handle_verdict(id, attempt, Verdict::of_response(answer, address, transactional), now);
+            let hint = &answer.current_leader;
+            if answer.error_code.is_error() && self.shared.cluster.address_of(hint.leader_id).is_some() {
+                self.lanes[id.0].take_hint(hint.leader_id, hint.leader_epoch);
+            }
+        }
+    }
+
+    fn handle_verdict(&mut self, id: LaneId, attempt: Attempt, verdict: Verdict, now: Instant) {
+        let lane = &mut self.lanes[id.0];
+        match &verdict {
+            Verdict::Written(_) => {
+                lane.note_success();
+                self.latest_trouble = None;
+            }
+            Verdict::NotWritten(error) | Verdict::InDoubt(error) => {
+                tracing::debug!(partition = %lane.partition, %error, "a batch will be sent again");
+                lane.pause_after(error, &self.shared.cluster, now);
+                if error.code() != Some(ErrorCode::CONCURRENT_TRANSACTIONS) {
+                    self.lookups.want(shared_topic(&lane.partition));
+                }
+                self.latest_trouble = Some(error.clone().at(&lane.partition));
+            }
+            Verdict::Forgotten(error) => {
+                tracing::warn!(partition = %lane.partition, %error, "the broker has lost this producer's state");
+                lane.pause_after(error, &self.shared.cluster, now);
+            }
+            Verdict::OutOfSequence(_) | Verdict::TooLarge(_) | Verdict::Refused(_) => {}
+        }
+        self.tainted |= !matches!(verdict, Verdict::Written(_) | Verdict::NotWritten(_));
+        if let Some(too_large) = lane.window.handle(attempt, verdict, now, &mut self.settled) {
+            let queue = &mut self.shared.accumulator.lock().queues[id.0];
+            queue.batch_size = queue.batch_size.min(too_large / 2);
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! What the transactions crate needs. Nothing here is stable.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use semel_client::internal::{ErrorExt, TransactionVersion};
+use semel_client::{Error, ErrorKind, Record, TopicPartition};
+
+use crate::accumulator::Accumulator;
+pub use crate::batch::Identity;
+use crate::{Delivery, Producer, ProducerBuilder};
+
+/// Adds partitions to a transaction, under the protocol that leaves this to the client.
+#[async_trait]
+pub trait Registrar: fmt::Debug + Send + Sync {
+    /// Tries for as long as there is hope.
+    async fn register(&self, partitions: Vec<TopicPartition>) -> Result<(), Error>;
+}
+
+/// The transaction that a producer's records belong to.
+#[derive(Clone, Debug)]
+pub struct Scope {
+    /// Differs from that of the producer's previous transaction.
+    pub serial: u64,
+    /// What the records are written under.
+    pub identity: Identity,
+    /// Fixes the version of Produce requests.
+    pub version: TransactionVersion,
+    /// Called under the first version only.
+    pub registrar: Arc<dyn Registrar>,
+}
+
+/// How a transaction's records have fared.
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    /// Whether a request has left that may have opened the transaction.
+    pub attempted: bool,
+    /// Whether the epoch must not serve another transaction: a request may still arrive, or sequences have a gap.
+    pub tainted: bool,
+    /// What first made a commit impossible.
+    pub failure: Option<Error>,
+}
+
+pub(crate) struct OpenTransaction {
+    pub scope: Scope,
+    pub report: Report,
+}
+
+impl OpenTransaction {
+    /// What becomes of further records, once the transaction cannot commit.
+    #[inline]
+    pub fn refusal(&self) -> Option<Error> {
+        let cause = self.report.failure.clone()?;
+        let kind = if cause.kind() == ErrorKind::Fenced { ErrorKind::Fenced } else { ErrorKind::Aborted };
+        Some(cause.becomes(kind, "the transaction cannot commit"))
+    }
+}
+
+/// Makes the producer write only within [`begin`] and [`end`].
+pub fn transactional(mut builder: ProducerBuilder, transactional_id: &str) -> ProducerBuilder {
+    builder.settings.transactional_id = Some(transactional_id.into());
+    builder
+}
+
+/// [`Producer::send`], for a caller that keeps the record.
+#[inline]
+pub async fn send(producer: &Producer, record: &Record<'_>) -> Result<Delivery, Error> {
+    producer.send_borrowed(record).await
+}
+
+/// Opens a transaction. The last one must have ended.
+pub fn begin(producer: &Producer, scope: Scope) {
+    let transaction = OpenTransaction { scope, report: Report::default() };
+    producer.shared().update(|accumulator| accumulator.transaction = Some(transaction));
+}
+
+/// Makes a commit impossible, and discards the records that are not in flight.
+pub fn fail(producer: &Producer, cause: Error) {
+    producer.shared().update(|accumulator| {
+        if let Some(transaction) = &mut accumulator.transaction {
+            transaction.report.failure.get_or_insert(cause);
+            accumulator.rouse_driver = true;
+            accumulator.line.wake_first();
+        }
+    });
+}
+
+/// Why the transaction cannot commit, if that is so.
+pub fn refusal(producer: &Producer) -> Option<Error> {
+    producer.shared().update(|accumulator| accumulator.transaction.as_ref()?.refusal())
+}
+
+/// Starts at once to send what is queued. The future ends when all of that has settled.
+pub fn settle(producer: &Producer) -> impl Future<Output = ()> + use<> {
+    let (settled, _) = producer.shared().update(Accumulator::begin_flush);
+    async { drop(settled.await) }
+}
+
+/// Waits for the transaction's records to settle, and closes it to further ones.
+pub async fn end(producer: &Producer) -> Report {
+    settle(producer).await;
+    let transaction = producer.shared().update(|accumulator| accumulator.transaction.take());
+    transaction.map(|transaction| transaction.report).unwrap_or_default()
+}

@@ -1,0 +1,118 @@
+//! From a record to a partition.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use semel_client::internal::{ErrorExt, record_parts};
+use semel_client::{Error, ErrorKind, Record};
+
+type Choose = dyn Fn(&Record<'_>, i32) -> i32 + Send + Sync;
+
+/// How records that name no partition get one.
+///
+/// A key keeps its partition, and so its order, only while the partitioner and the number of partitions stay the same.
+#[derive(Clone, Default)]
+pub struct Partitioner(Rule);
+
+#[derive(Clone, Default)]
+enum Rule {
+    #[default]
+    Murmur2,
+    Crc32,
+    RoundRobin,
+    Custom(Arc<Choose>),
+}
+
+/// Where a record goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Placement {
+    Fixed(i32),
+    Sticky,
+    RoundRobin,
+}
+
+impl Partitioner {
+    /// Puts a key where Java's client puts it. Records with a null key fill a batch of one partition at a time, and
+    /// favour partitions with short queues (KIP-794).
+    pub fn murmur2() -> Self {
+        Self(Rule::Murmur2)
+    }
+
+    /// Puts a key where librdkafka's default, `consistent_random`, puts it. Null and empty keys are spread as
+    /// [`murmur2`](Self::murmur2) spreads null ones.
+    pub fn crc32() -> Self {
+        Self(Rule::Crc32)
+    }
+
+    /// Takes the partitions that have a leader in turn, whatever the key. It gives up key order.
+    pub fn round_robin() -> Self {
+        Self(Rule::RoundRobin)
+    }
+
+    /// Calls `choose` once for each record, with the number of partitions in its topic.
+    ///
+    /// It runs under the producer's lock, so it must be quick, and must not call the producer. A number that the topic
+    /// lacks, or a panic, rejects the record.
+    pub fn custom(choose: impl Fn(&Record<'_>, i32) -> i32 + Send + Sync + 'static) -> Self {
+        Self(Rule::Custom(Arc::new(choose)))
+    }
+
+    #[inline]
+    pub(crate) fn place(&self, record: &Record<'_>, partitions: u32) -> Result<Placement, Error> {
+        let by_hash = |hash: u32| Placement::Fixed((hash % partitions).cast_signed());
+        Ok(match (&self.0, record_parts(record).key.as_bytes()) {
+            // A mask, as in Java: the absolute value would differ for negative hashes.
+            (Rule::Murmur2, Some(key)) => by_hash(murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff),
+            (Rule::Crc32, Some(key)) if !key.is_empty() => by_hash(crc32fast::hash(key)),
+            (Rule::Murmur2 | Rule::Crc32, _) => Placement::Sticky,
+            (Rule::RoundRobin, _) => Placement::RoundRobin,
+            // It may run on the producer's task, which other records depend on.
+            (Rule::Custom(choose), _) => catch_unwind(AssertUnwindSafe(|| choose(record, partitions.cast_signed())))
+                .map(Placement::Fixed)
+                .map_err(|_| Error::new(ErrorKind::Rejected, "the custom partitioner panicked"))?,
+        })
+    }
+}
+
+impl fmt::Debug for Partitioner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.0 {
+            Rule::Murmur2 => "Partitioner::murmur2",
+            Rule::Crc32 => "Partitioner::crc32",
+            Rule::RoundRobin => "Partitioner::round_robin",
+            Rule::Custom(_) => "Partitioner::custom",
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn place(partitioner: &Partitioner, key: Option<&[u8]>, partitions: u32) -> Placement {
+        partitioner.place(&Record::to("t").key(key), partitions).unwrap()
+    }
+
+    #[test]
+    fn murmur2_gives_javas_hashes_masked() {
+        let hashes: [(&[u8], i32); 6] = [
+            (b"21", -973_932_308),
+            (b"foobar", -790_332_482),
+            (b"a-little-bit-long-string", -985_981_536),
+            (b"abc", 479_470_107),
+            (b"", 275_646_681),
+            (b"\xff\xfe\xfd", 998_637_092),
+        ];
+        for (key, hash) in hashes {
+            assert_eq!(place(&Partitioner::murmur2(), Some(key), 1 << 31), Placement::Fixed(hash & i32::MAX));
+        }
+    }
+
+    #[test]
+    fn only_crc32_takes_an_empty_key_for_none() {
+        assert_eq!(place(&Partitioner::murmur2(), None, 7), Placement::Sticky);
+        assert_eq!(place(&Partitioner::crc32(), Some(b""), 7), Placement::Sticky);
+        assert_eq!(place(&Partitioner::crc32(), Some(b"123456789"), 7), Placement::Fixed((0xcbf4_3926_u32 % 7) as i32));
+    }
+}

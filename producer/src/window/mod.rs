@@ -1,0 +1,293 @@
+//! One partition's unsettled batches: what may be sent, under which sequence, and what an answer proves.
+//!
+//! Two rules keep records from being repeated or lost:
+//!
+//! - A batch that may have been written keeps its stamp until it settles. Under another, a broker would store it again.
+//! - The sequences of an abandoned batch never go to other records, which a broker could take for duplicates and drop.
+//!   The partition goes on under a new epoch instead.
+
+#[cfg(test)]
+mod tests;
+mod verdict;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use semel_client::internal::ErrorExt;
+use semel_client::{Error, ErrorKind};
+use semel_protocol::Sequence;
+use tokio::time::Instant;
+
+pub(crate) use self::verdict::Verdict;
+use crate::batch::{Batch, Identity, Stamp};
+use crate::delivery::Written;
+
+/// How many batches of one producer a partition remembers.
+const REMEMBERED: usize = 5;
+/// After this long the broker may have forgotten the producer, under a short `producer.id.expiration.ms`.
+const TRUST_LASTS: Duration = Duration::from_secs(10);
+
+pub(crate) type Settled = (Batch, Result<Written, Error>);
+
+/// Tells one sending of a batch from the others in its partition.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Attempt(u64);
+
+/// What a window could send now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Next {
+    Nothing,
+    /// A batch of its own, under the stamp that it has.
+    Resend,
+    /// A batch of its own, which needs a stamp.
+    Restamp,
+    /// A batch from the queue.
+    Admit,
+}
+
+struct Entry {
+    batch: Batch,
+    stamp: Option<Stamp>,
+    /// Whether some attempt may have written it. A later refusal does not end the doubt.
+    in_doubt: bool,
+    state: State,
+}
+
+enum State {
+    Waiting,
+    /// Only a batch that was sent `alone` is refused for its own sake: others may fail for their predecessor's.
+    InFlight {
+        attempt: Attempt,
+        alone: bool,
+    },
+    /// In doubt, and refused since. Only the acknowledgement of a later batch can tell more.
+    Stumped(Error),
+    Settled(Result<Written, Error>),
+}
+
+#[derive(Default)]
+pub(crate) struct Window {
+    /// Oldest first. They leave in this order, so the first is never settled.
+    entries: VecDeque<Entry>,
+    /// The stamp of the next new batch.
+    run: Option<Stamp>,
+    /// Whether `run` cannot continue, because a batch before it was abandoned.
+    has_gap: bool,
+    /// The identity that a gap last put an end to.
+    spent: Option<Identity>,
+    /// Counts attempts at abandoned batches too.
+    in_flight: usize,
+    next_attempt: Attempt,
+    /// A broker without state for a producer accepts any sequence, so a second batch could overtake a first that
+    /// bounced. Batches go one at a time until an attempt from `trust_from` on has been acknowledged.
+    trust_from: Attempt,
+    trusted_until: Option<Instant>,
+}
+
+impl Window {
+    pub fn oldest(&self) -> Option<&Batch> {
+        self.entries.front().map(|entry| &entry.batch)
+    }
+
+    /// Whether no batch can be stamped with `identity` here any more.
+    pub fn has_spent(&self, identity: Identity) -> bool {
+        self.spent == Some(identity)
+    }
+
+    /// For when the leader or the topic has changed.
+    pub fn distrust(&mut self) {
+        (self.trust_from, self.trusted_until) = (self.next_attempt, None);
+    }
+
+    /// `identity` is the producer's current one. Without one, batches go one at a time.
+    pub fn next(&self, identity: Option<Identity>, now: Instant) -> Next {
+        let is_flowing = || self.entries.iter().all(|entry| matches!(entry.state, State::InFlight { .. }));
+        let may_pipeline = || {
+            let same_identity = identity.is_some() && self.run.map(|run| run.identity) == identity;
+            let trusted = self.trusted_until.is_some_and(|until| now < until);
+            same_identity && trusted && !self.has_gap && self.entries.len() < REMEMBERED && is_flowing()
+        };
+        if self.in_flight > 0 {
+            return if may_pipeline() { Next::Admit } else { Next::Nothing };
+        }
+        match self.first_to_send().map(|index| self.entries[index].stamp) {
+            Some(Some(_)) => Next::Resend,
+            Some(None) => Next::Restamp,
+            None => Next::Admit,
+        }
+    }
+
+    pub fn admit(&mut self, batch: Batch) {
+        self.entries.push_back(Entry { batch, stamp: None, in_doubt: false, state: State::Waiting });
+    }
+
+    /// Marks as sent the batch that [`next`](Self::next) offered, or that was admitted since.
+    pub fn launch(&mut self, identity: Option<Identity>) -> Option<(Attempt, &mut Batch, Option<Stamp>)> {
+        let index = self.first_to_send()?;
+        if let (None, Some(identity)) = (self.entries[index].stamp, identity) {
+            let stamp = self.run.filter(|run| run.identity == identity).unwrap_or_else(|| {
+                self.distrust();
+                Stamp { identity, sequence: Sequence(0) }
+            });
+            let entry = &mut self.entries[index];
+            entry.stamp = Some(stamp);
+            self.run = Some(Stamp { sequence: stamp.sequence.after(entry.batch.record_count()), ..stamp });
+        }
+        let (attempt, entry) = (self.next_attempt, &mut self.entries[index]);
+        entry.state = State::InFlight { attempt, alone: self.in_flight == 0 };
+        self.next_attempt.0 += 1;
+        self.in_flight += 1;
+        Some((attempt, &mut entry.batch, entry.stamp))
+    }
+
+    /// Takes the answer to an attempt. If that splits the batch, returns the size that was too large.
+    pub fn handle(
+        &mut self,
+        attempt: Attempt,
+        verdict: Verdict,
+        now: Instant,
+        out: &mut Vec<Settled>,
+    ) -> Option<usize> {
+        self.in_flight -= 1;
+        match verdict {
+            Verdict::Written(_) if attempt >= self.trust_from => self.trusted_until = Some(now + TRUST_LASTS),
+            Verdict::Written(_) => {}
+            _ => self.distrust(),
+        }
+        let found = self.entries.iter().enumerate().find_map(|(index, entry)| match entry.state {
+            State::InFlight { attempt: sent, alone } if sent == attempt => Some((index, alone)),
+            _ => None,
+        });
+        let too_large = found.and_then(|(index, alone)| self.judge(index, alone, verdict));
+        self.tidy(out);
+        too_large
+    }
+
+    fn judge(&mut self, index: usize, alone: bool, verdict: Verdict) -> Option<usize> {
+        let entry = &mut self.entries[index];
+        entry.state = State::Waiting;
+        match verdict {
+            Verdict::Written(written) => entry.state = State::Settled(Ok(written)),
+            Verdict::InDoubt(_) => entry.in_doubt = true,
+            Verdict::NotWritten(_) => {}
+            _ if !alone => {}
+            Verdict::TooLarge(_) if entry.batch.record_count() > 1 => return Some(self.split(index)),
+            Verdict::OutOfSequence(error)
+            | Verdict::Forgotten(error)
+            | Verdict::TooLarge(error)
+            | Verdict::Refused(error)
+                if entry.in_doubt =>
+            {
+                entry.state = State::Stumped(error);
+            }
+            Verdict::Forgotten(_) if entry.stamp.is_some() => self.has_gap = true,
+            Verdict::OutOfSequence(error) => {
+                let message = "the partition lacks this producer's earlier records, though it acknowledged them";
+                entry.state = State::Settled(Err(error.context(message)));
+            }
+            Verdict::Forgotten(error) | Verdict::TooLarge(error) | Verdict::Refused(error) => {
+                entry.state = State::Settled(Err(error));
+            }
+        }
+        None
+    }
+
+    /// The pieces cover the same sequences, so later batches keep theirs.
+    fn split(&mut self, index: usize) -> usize {
+        let first = &mut self.entries[index];
+        let (size, batch) = (first.batch.plain_len, first.batch.split_off());
+        let after_first = |stamp: Stamp| Stamp { sequence: stamp.sequence.after(first.batch.record_count()), ..stamp };
+        let second =
+            Entry { batch, stamp: first.stamp.map(after_first), in_doubt: first.in_doubt, state: State::Waiting };
+        self.entries.insert(index + 1, second);
+        size
+    }
+
+    /// Gives up on the oldest batch, even in flight.
+    pub fn expire_oldest(&mut self, cause: Error, out: &mut Vec<Settled>) {
+        if let Some(oldest) = self.entries.front_mut() {
+            oldest.in_doubt |= matches!(oldest.state, State::InFlight { .. });
+            self.give_up(0, cause);
+            self.distrust();
+            self.tidy(out);
+        }
+    }
+
+    /// Gives up on every batch that is not in flight.
+    pub fn abandon(&mut self, cause: &Error, out: &mut Vec<Settled>) {
+        for index in 0..self.entries.len() {
+            if matches!(self.entries[index].state, State::Waiting | State::Stumped(_)) {
+                self.give_up(index, cause.clone());
+            }
+        }
+        self.tidy(out);
+    }
+
+    fn give_up(&mut self, index: usize, cause: Error) {
+        let result = match self.entries[index].in_doubt {
+            true if self.is_proven(index) => Ok(Written::default()),
+            true => Err(cause.becomes(ErrorKind::PossiblyWritten, "the record may or may not have been written")),
+            false => Err(cause),
+        };
+        self.entries[index].state = State::Settled(result);
+    }
+
+    /// Brokers take sequences only in order, so an acknowledgement vouches for the batches in doubt just before it.
+    fn is_proven(&self, index: usize) -> bool {
+        let is_written = |entry: &Entry| matches!(entry.state, State::Settled(Ok(_)));
+        let witness = self.entries.range(index + 1..).find(|later| is_written(later) || !later.in_doubt);
+        witness.is_some_and(|witness| is_written(witness) && witness.stamp.is_some())
+    }
+
+    /// The oldest batch that is worth sending. Past a gap or a stumped batch, only those in doubt are: their answers
+    /// may settle something, while the others can wait for a new epoch.
+    fn first_to_send(&self) -> Option<usize> {
+        let probing = self.has_gap || self.entries.iter().any(|entry| matches!(entry.state, State::Stumped(_)));
+        self.entries.iter().position(|entry| matches!(entry.state, State::Waiting) && (entry.in_doubt || !probing))
+    }
+
+    /// Draws every conclusion that needs no further answer, and hands over the batches that have settled.
+    fn tidy(&mut self, out: &mut Vec<Settled>) {
+        self.pop_settled(out);
+        let nothing_to_learn = self.in_flight == 0 && self.first_to_send().is_none();
+        for index in 0..self.entries.len() {
+            if let State::Stumped(cause) = &self.entries[index].state
+                && (nothing_to_learn || self.is_proven(index))
+            {
+                self.give_up(index, cause.clone());
+            }
+        }
+        self.pop_settled(out);
+        if self.has_gap && self.in_flight == 0 && self.first_to_send().is_none() {
+            self.end_run();
+            self.pop_settled(out);
+        }
+    }
+
+    fn pop_settled(&mut self, out: &mut Vec<Settled>) {
+        while let Some(entry) = self.entries.pop_front_if(|entry| matches!(entry.state, State::Settled(_))) {
+            if let State::Settled(result) = entry.state {
+                // A success closes any gap before it: the broker expects the sequence that follows.
+                self.has_gap = if entry.stamp.is_some() { result.is_err() } else { self.has_gap };
+                out.push((entry.batch, result));
+            }
+        }
+    }
+
+    /// Frees the remaining batches, none of which was written, to go under another identity.
+    fn end_run(&mut self) {
+        (self.spent, self.has_gap) = (self.run.take().map(|run| run.identity), false);
+        let mut overtaken = false;
+        for entry in self.entries.iter_mut().rev() {
+            entry.stamp = None;
+            match entry.state {
+                State::Settled(Ok(_)) => overtaken = true,
+                State::Waiting if overtaken => {
+                    let message = "the record was not written, and a later one was, so it cannot be written in order";
+                    entry.state = State::Settled(Err(Error::new(ErrorKind::Rejected, message)));
+                }
+                _ => {}
+            }
+        }
+    }
+}
