@@ -7,6 +7,8 @@ pub use semel_client::{
 pub use semel_consumer::{
     Batch, Committed, Consumer, ConsumerBuilder, Isolation, Message, Offsets, ResetPolicy, SeekTo,
 };
+pub use semel_producer::{Acks, Delivery, FailedBatch, Partitioner, Position, Producer, ProducerBuilder};
 pub use semel_protocol::codec::Compression;
 #[cfg(feature = "testing")]
 pub use semel_testing as testing;
+pub use semel_transactions::{CommitError, Transaction, TransactionalProducer, TransactionalProducerBuilder};

@@ -1,0 +1,56 @@
+//! Choosing a transactional producer's settings.
+
+use std::time::Duration;
+
+use semel_client::internal::{Cluster, check_duration, check_name, cluster};
+use semel_client::{Client, Error};
+use semel_producer::{Producer, ProducerBuilder};
+
+use crate::producer::TransactionalProducer;
+use crate::requests::Requests;
+use crate::session::Session;
+
+/// The settings of a [`TransactionalProducer`].
+#[derive(Clone, Debug)]
+#[must_use = "a builder does nothing until it builds"]
+pub struct TransactionalProducerBuilder {
+    cluster: Cluster,
+    transactional_id: String,
+    transaction_timeout: Duration,
+    producer: ProducerBuilder,
+}
+
+impl TransactionalProducerBuilder {
+    pub(crate) fn new(client: &Client, transactional_id: String) -> Self {
+        let (cluster, producer) = (cluster(client).clone(), Producer::builder(client));
+        Self { cluster, transactional_id, transaction_timeout: Duration::from_secs(60), producer }
+    }
+
+    /// How long after its first write the cluster aborts a transaction. Default: 1 minute.
+    ///
+    /// If this producer dies and no other takes its id, `read_committed` readers of its partitions wait this long.
+    pub fn transaction_timeout(mut self, timeout: Duration) -> Self {
+        self.transaction_timeout = timeout;
+        self
+    }
+
+    /// Changes how records are batched, compressed and partitioned.
+    pub fn producer(mut self, change: impl FnOnce(ProducerBuilder) -> ProducerBuilder) -> Self {
+        self.producer = change(self.producer);
+        self
+    }
+
+    /// Takes over the transactional id. That fences any earlier producer with it, and ends its open transaction.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the earlier producer may or may not have been fenced.
+    pub async fn build(self) -> Result<TransactionalProducer, Error> {
+        let Self { cluster, transactional_id, transaction_timeout, producer } = self;
+        check_name("the transactional id", &transactional_id)?;
+        check_duration("transaction_timeout", transaction_timeout, Duration::from_millis(1))?;
+        let producer = semel_producer::internal::transactional(producer, &transactional_id).build().await?;
+        let session = Session::start(Requests::new(cluster, transactional_id, transaction_timeout), producer).await?;
+        Ok(TransactionalProducer::new(session))
+    }
+}

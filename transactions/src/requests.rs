@@ -1,0 +1,235 @@
+//! The requests of both transaction protocols, each repeated for as long as there is hope.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use semel_client::internal::{
+    Backoff, Cluster, Coordinator, ErrorExt, Terms, TransactionVersion, by_topic, millis, persist,
+};
+use semel_client::{Error, ErrorCode, TopicPartition};
+use semel_consumer::internal::GroupOffsets;
+use semel_producer::internal::{Identity, Registrar};
+use semel_protocol::messages::{
+    AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse, AddPartitionsToTxnTopic,
+    EndTxnRequest, InitProducerIdRequest, TxnOffsetCommitRequest, TxnOffsetCommitRequestPartition,
+    TxnOffsetCommitRequestTopic, TxnOffsetCommitResponse,
+};
+use semel_protocol::{ProducerEpoch, ProducerId, Request};
+
+/// Back to back, most transactions meet the previous one still being finished, which takes a few milliseconds.
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Decision {
+    Commit,
+    Abort,
+}
+
+/// What failed attempts have left open.
+#[derive(Debug, Default)]
+pub(crate) struct Doubts {
+    straggler: AtomicBool,
+    commit: AtomicBool,
+}
+
+impl Doubts {
+    /// Whether a request went unanswered, and so may still be executed.
+    pub fn has_straggler(&self) -> bool {
+        self.straggler.load(Ordering::Relaxed)
+    }
+
+    pub fn may_be_committed(&self) -> bool {
+        self.commit.load(Ordering::Relaxed)
+    }
+
+    fn note(&self, error: &Error) {
+        self.straggler.fetch_or(error.is_unanswered(), Ordering::Relaxed);
+    }
+
+    fn note_commit(&self, error: &Error) {
+        // A coordinator gives these when its own write fails, though that may have been copied.
+        let after_writing = [
+            ErrorCode::COORDINATOR_NOT_AVAILABLE,
+            ErrorCode::NOT_COORDINATOR,
+            ErrorCode::REQUEST_TIMED_OUT,
+            ErrorCode::UNKNOWN_SERVER_ERROR,
+        ];
+        let open = error.is_unanswered() || error.code().is_some_and(|code| after_writing.contains(&code));
+        self.commit.fetch_or(open, Ordering::Relaxed);
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Requests {
+    cluster: Cluster,
+    transactional_id: String,
+    transaction_timeout: Duration,
+    coordinator: Coordinator,
+}
+
+impl Requests {
+    pub fn new(cluster: Cluster, transactional_id: String, transaction_timeout: Duration) -> Self {
+        let coordinator = Coordinator::of_transactions(&cluster, &transactional_id);
+        Self { cluster, transactional_id, transaction_timeout, coordinator }
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub fn transactional_id(&self) -> &str {
+        &self.transactional_id
+    }
+
+    /// Takes over the transactional id or, given the `current` identity, only moves that to a new epoch.
+    pub async fn init_producer_id(&self, current: Option<Identity>) -> Result<Identity, Error> {
+        let request = InitProducerIdRequest {
+            transactional_id: Some(self.transactional_id.clone()),
+            transaction_timeout_ms: millis(self.transaction_timeout),
+            producer_id: current.map_or(ProducerId::NONE, |current| current.id),
+            producer_epoch: current.map_or(ProducerEpoch::NONE, |current| current.epoch),
+        };
+        let task = if current.is_some() { "get a new epoch" } else { "initialise" };
+        let response =
+            self.ask(&self.coordinator, task, &request, 3..=5, |response| response.error_code, |_| {}).await?;
+        Ok(Identity { id: response.producer_id, epoch: response.producer_epoch })
+    }
+
+    pub async fn send_offsets(
+        &self,
+        identity: Identity,
+        version: TransactionVersion,
+        group_coordinator: &Coordinator,
+        offsets: &GroupOffsets,
+        doubts: &Doubts,
+    ) -> Result<(), Error> {
+        let (task, note) = ("add offsets to the transaction", |error: &Error| doubts.note(error));
+        if version == TransactionVersion::V1 {
+            let request = AddOffsetsToTxnRequest {
+                transactional_id: self.transactional_id.clone(),
+                producer_id: identity.id,
+                producer_epoch: identity.epoch,
+                group_id: offsets.group.clone(),
+            };
+            self.ask(&self.coordinator, task, &request, 0..=4, |response| response.error_code, note).await?;
+        }
+        let partitions = offsets.partitions.iter().map(|progress| {
+            let entry = TxnOffsetCommitRequestPartition {
+                partition_index: progress.partition.partition(),
+                committed_offset: progress.offset,
+                committed_leader_epoch: progress.leader_epoch,
+                committed_metadata: progress.metadata.clone(),
+            };
+            (&progress.partition, entry)
+        });
+        let topic = |(name, partitions)| TxnOffsetCommitRequestTopic { name, partitions, ..Default::default() };
+        let request = TxnOffsetCommitRequest {
+            transactional_id: self.transactional_id.clone(),
+            group_id: offsets.group.clone(),
+            producer_id: identity.id,
+            producer_epoch: identity.epoch,
+            generation_id_or_member_epoch: offsets.generation,
+            member_id: offsets.member_id.clone(),
+            group_instance_id: offsets.instance_id.clone(),
+            topics: by_topic(partitions).map(topic).collect(),
+        };
+        let code = |response: &TxnOffsetCommitResponse| {
+            let codes = response.topics.iter().flat_map(|topic| &topic.partitions).map(|answer| answer.error_code);
+            gravest(codes, offsets.partitions.len())
+        };
+        // Version 3 brought the group's fencing. Version 6 only swaps topic names for ids.
+        let versions = if version == TransactionVersion::V1 { 3..=4 } else { 5..=5 };
+        self.ask(group_coordinator, task, &request, versions, code, note).await.map(drop)
+    }
+
+    /// Returns the identity of the next transaction, under the second protocol.
+    pub async fn end_txn(
+        &self,
+        identity: Identity,
+        version: TransactionVersion,
+        decision: Decision,
+        doubts: &Doubts,
+    ) -> Result<Option<Identity>, Error> {
+        let committed = decision == Decision::Commit;
+        let request = EndTxnRequest {
+            transactional_id: self.transactional_id.clone(),
+            producer_id: identity.id,
+            producer_epoch: identity.epoch,
+            committed,
+        };
+        let note = |error: &Error| {
+            doubts.note(error);
+            if committed {
+                doubts.note_commit(error);
+            }
+        };
+        let versions = if version == TransactionVersion::V1 { 0..=4 } else { 5..=5 };
+        let task = if committed { "commit" } else { "abort" };
+        let response =
+            self.ask(&self.coordinator, task, &request, versions, |response| response.error_code, note).await?;
+        Ok(response.producer_id.known().map(|id| Identity { id, epoch: response.producer_epoch }))
+    }
+
+    /// `note` hears of each attempt that fails.
+    async fn ask<R: Request>(
+        &self,
+        coordinator: &Coordinator,
+        task: &str,
+        request: &R,
+        versions: RangeInclusive<i16>,
+        code: impl Fn(&R::Response) -> ErrorCode,
+        note: impl Fn(&Error),
+    ) -> Result<R::Response, Error> {
+        let deadline = self.cluster.deadline();
+        let backoff = Backoff::new(self.cluster.environment(), FIRST_PAUSE, self.cluster.settings().retry_backoff_max);
+        let attempt = || async {
+            // Failing to find the coordinator says nothing about the request.
+            coordinator.connection(deadline).await?;
+            let terms = Terms::until(deadline).versions(versions.clone());
+            coordinator.call(request, terms, &code).await.inspect_err(&note)
+        };
+        let task = std::fmt::from_fn(|f| write!(f, "{task} as {:?}", self.transactional_id));
+        persist(task, deadline, backoff, attempt).await
+    }
+}
+
+/// Of a response's codes, the one that says most. A response with fewer than `expected` is worth asking for again.
+fn gravest(codes: impl Iterator<Item = ErrorCode> + Clone, expected: usize) -> ErrorCode {
+    let errors = codes.clone().filter(|code| code.is_error());
+    let gravest = errors.min_by_key(|code| (*code == ErrorCode::OPERATION_NOT_ATTEMPTED, code.is_retriable()));
+    gravest.unwrap_or(if codes.count() < expected { ErrorCode::NETWORK_EXCEPTION } else { ErrorCode::NONE })
+}
+
+/// Adds partitions to one transaction.
+#[derive(Debug)]
+pub(crate) struct PartitionRegistrar {
+    pub requests: Arc<Requests>,
+    pub identity: Identity,
+    pub doubts: Arc<Doubts>,
+}
+
+#[async_trait]
+impl Registrar for PartitionRegistrar {
+    async fn register(&self, partitions: Vec<TopicPartition>) -> Result<(), Error> {
+        let Self { requests, identity, doubts } = self;
+        let topics = by_topic(partitions.iter().map(|partition| (partition, partition.partition())));
+        let request = AddPartitionsToTxnRequest {
+            v3_and_below_transactional_id: requests.transactional_id.clone(),
+            v3_and_below_producer_id: identity.id,
+            v3_and_below_producer_epoch: identity.epoch,
+            v3_and_below_topics: topics
+                .map(|(name, partitions)| AddPartitionsToTxnTopic { name, partitions })
+                .collect(),
+        };
+        let code = |response: &AddPartitionsToTxnResponse| {
+            let answers = response.results_by_topic_v3_and_below.iter().flat_map(|topic| &topic.results_by_partition);
+            gravest(answers.map(|answer| answer.partition_error_code), partitions.len())
+        };
+        let names: Vec<_> = request.v3_and_below_topics.iter().map(|topic| &topic.name).collect();
+        let task = format!("add partitions of {names:?} to the transaction");
+        requests.ask(&requests.coordinator, &task, &request, 0..=3, code, |error| doubts.note(error)).await.map(drop)
+    }
+}

@@ -1,0 +1,260 @@
+//! The life of a transactional id's epochs: what each transaction's end leaves to do, and what an answer proves.
+
+use std::sync::Arc;
+
+use semel_client::internal::{Coordinator, Environment, ErrorExt, TransactionVersion};
+use semel_client::{Error, ErrorCode, ErrorKind};
+use semel_consumer::internal::GroupOffsets;
+use semel_producer::Producer;
+use semel_producer::internal::{self as records, Identity, Scope};
+
+use crate::error::CommitError;
+use crate::requests::{Decision, Doubts, PartitionRegistrar, Requests};
+
+#[derive(Debug)]
+enum Stage {
+    Ready,
+    Open(Offsets),
+    /// A commit may have been sent, so only the coordinator's word allows an abort.
+    Committing,
+    Aborting,
+    /// For good.
+    Failed(Error),
+}
+
+/// How far the open transaction has got with offsets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Offsets {
+    None,
+    /// Still so afterwards if the future was dropped.
+    Sending,
+    Sent,
+    /// Sent, but a copy of the request may yet arrive, and would overwrite later offsets.
+    SentWithStraggler,
+}
+
+#[derive(Debug)]
+pub(crate) struct Session {
+    requests: Arc<Requests>,
+    producer: Producer,
+    identity: Identity,
+    version: TransactionVersion,
+    serial: u64,
+    stage: Stage,
+    /// Under the first protocol, transactions share an epoch. If a request may still arrive, it would join or end the
+    /// next transaction (KAFKA-17754), unless the epoch changes first. So must it after a gap in the sequences.
+    needs_new_epoch: bool,
+    /// What the open transaction's requests have left in doubt.
+    doubts: Arc<Doubts>,
+    /// The latest group's coordinator, with its connection.
+    group: Option<(String, Coordinator)>,
+}
+
+impl Session {
+    pub async fn start(requests: Requests, producer: Producer) -> Result<Self, Error> {
+        let identity = requests.init_producer_id(None).await?;
+        Ok(Self {
+            // Known only now, when a broker has surely been reached.
+            version: requests.cluster().transaction_version(),
+            requests: Arc::new(requests),
+            producer,
+            identity,
+            serial: 0,
+            stage: Stage::Ready,
+            needs_new_epoch: false,
+            doubts: Arc::default(),
+            group: None,
+        })
+    }
+
+    pub fn producer(&self) -> &Producer {
+        &self.producer
+    }
+
+    pub fn environment(&self) -> &Environment {
+        self.requests.cluster().environment()
+    }
+
+    pub async fn begin(&mut self) -> Result<(), Error> {
+        self.finish_previous().await?;
+        let version = self.requests.cluster().transaction_version();
+        if self.needs_new_epoch || self.doubts.has_straggler() || version != self.version {
+            self.identity =
+                self.requests.init_producer_id(Some(self.identity)).await.map_err(|error| self.fail(error))?;
+        }
+        (self.version, self.needs_new_epoch, self.doubts) = (version, false, Arc::default());
+        self.serial += 1;
+        let (requests, identity, doubts) = (self.requests.clone(), self.identity, self.doubts.clone());
+        let registrar = Arc::new(PartitionRegistrar { requests, identity, doubts });
+        records::begin(&self.producer, Scope { serial: self.serial, identity, version, registrar });
+        self.stage = Stage::Open(Offsets::None);
+        Ok(())
+    }
+
+    /// Ends a transaction that an outage, or a stopped task, has left unfinished.
+    pub async fn finish_previous(&mut self) -> Result<(), Error> {
+        // This future can be dropped with a request on its way.
+        self.needs_new_epoch |= !matches!(self.stage, Stage::Ready);
+        let finished = match &self.stage {
+            Stage::Ready => Ok(()),
+            Stage::Failed(error) => Err(error.clone()),
+            Stage::Open(_) | Stage::Aborting => self.abort().await,
+            Stage::Committing => self.send_commit().await.map_err(Error::from),
+        };
+        match (&self.stage, finished) {
+            (Stage::Ready, _) => Ok(()),
+            (Stage::Failed(error), _) => Err(error.clone()),
+            (_, finished) => {
+                finished.map_err(|error| error.becomes(ErrorKind::Unavailable, "the last transaction has yet to end"))
+            }
+        }
+    }
+
+    pub async fn send_offsets(&mut self, offsets: &GroupOffsets) -> Result<(), Error> {
+        self.check_offsets_were_awaited();
+        if matches!(self.stage, Stage::Open(Offsets::SentWithStraggler)) {
+            self.forbid_commit("an unanswered request with earlier offsets could still overwrite these");
+        }
+        if records::refusal(&self.producer).is_none() {
+            // Offsets usually come last, so the records need not linger while they are sent.
+            drop(records::settle(&self.producer));
+            self.stage = Stage::Open(Offsets::Sending);
+            let (requests, identity, version) = (self.requests.clone(), self.identity, self.version);
+            let (coordinator, doubts) = (self.coordinator_of(&offsets.group), Doubts::default());
+            let sent = requests.send_offsets(identity, version, &coordinator, offsets, &doubts).await;
+            self.needs_new_epoch |= doubts.has_straggler();
+            self.stage = Stage::Open(if doubts.has_straggler() { Offsets::SentWithStraggler } else { Offsets::Sent });
+            // The coordinator would commit the records without the offsets.
+            sent.unwrap_or_else(|error| records::fail(&self.producer, error));
+        }
+        records::refusal(&self.producer).map_or(Ok(()), Err)
+    }
+
+    fn coordinator_of(&mut self, group: &str) -> Coordinator {
+        self.group.take_if(|(known, _)| known != group);
+        let open = || (group.to_owned(), Coordinator::of_group(self.requests.cluster(), group));
+        self.group.get_or_insert_with(open).1.clone()
+    }
+
+    fn check_offsets_were_awaited(&mut self) {
+        if matches!(self.stage, Stage::Open(Offsets::Sending)) {
+            self.needs_new_epoch = true;
+            self.forbid_commit("send_offsets was cancelled, so the offsets may be missing");
+        }
+    }
+
+    pub fn discard_records(&self) {
+        self.forbid_commit("the application aborted it");
+    }
+
+    fn forbid_commit(&self, reason: &str) {
+        records::fail(&self.producer, Error::new(ErrorKind::Aborted, reason));
+    }
+
+    /// Waits for every record to settle. The stage is then `Aborting`, or `Ready` if the cluster has heard nothing.
+    /// Returns what forbids a commit.
+    async fn close_records(&mut self) -> Option<Error> {
+        self.check_offsets_were_awaited();
+        let report = records::end(&self.producer).await;
+        self.needs_new_epoch |= report.tainted;
+        let is_empty = !report.attempted && matches!(self.stage, Stage::Open(Offsets::None));
+        self.stage = if is_empty { Stage::Ready } else { Stage::Aborting };
+        report.failure
+    }
+
+    pub async fn commit(&mut self) -> Result<(), CommitError> {
+        match (self.close_records().await, &self.stage) {
+            (Some(cause), _) => Err(self.abort_for(cause).await),
+            (None, Stage::Ready) => Ok(()),
+            (None, _) => self.send_commit().await,
+        }
+    }
+
+    async fn send_commit(&mut self) -> Result<(), CommitError> {
+        self.stage = Stage::Committing;
+        let Err(error) = self.end(Decision::Commit).await else { return Ok(()) };
+        // Being fenced on a retry does not prove that the first attempt failed.
+        let may_be_committed = self.doubts.may_be_committed();
+        let is_abortable = match error.code() {
+            Some(ErrorCode::TRANSACTION_ABORTABLE | ErrorCode::UNKNOWN_PRODUCER_ID) => true,
+            // This is how the second protocol reports a timeout.
+            Some(ErrorCode::INVALID_TXN_STATE) => self.version == TransactionVersion::V2,
+            _ => false,
+        };
+        if is_abortable {
+            self.stage = Stage::Aborting;
+            let verdict = self.abort_for(error).await;
+            let is_certain = !may_be_committed || matches!(self.stage, Stage::Ready);
+            return Err(if is_certain { verdict } else { CommitError::unknown(verdict.into()) });
+        }
+        let error = self.fail(error);
+        if may_be_committed {
+            return Err(CommitError::unknown(error));
+        }
+        if matches!(self.stage, Stage::Committing) {
+            // No commit got through. The coordinator is out of reach, so the abort is left to the next call.
+            self.stage = Stage::Aborting;
+        }
+        Err(if error.kind() == ErrorKind::Fenced { CommitError::Fenced(error) } else { CommitError::aborted(error) })
+    }
+
+    /// An abort also tells a timeout from a takeover, and never harms a successor.
+    async fn abort_for(&mut self, cause: Error) -> CommitError {
+        match self.abort().await {
+            Err(error) if error.kind() == ErrorKind::Fenced => CommitError::Fenced(error),
+            _ => CommitError::aborted(cause),
+        }
+    }
+
+    pub async fn abort(&mut self) -> Result<(), Error> {
+        if matches!(self.stage, Stage::Open(_)) {
+            self.discard_records();
+            self.close_records().await;
+        }
+        if matches!(self.stage, Stage::Ready) {
+            return Ok(());
+        }
+        match self.end(Decision::Abort).await {
+            // No request that would have opened it got through, though one may yet.
+            Err(error)
+                if error.code() == Some(ErrorCode::INVALID_TXN_STATE) && self.version == TransactionVersion::V1 =>
+            {
+                (self.stage, self.needs_new_epoch) = (Stage::Ready, true);
+                Ok(())
+            }
+            ended => ended.map_err(|error| self.fail(error)),
+        }
+    }
+
+    async fn end(&mut self, decision: Decision) -> Result<(), Error> {
+        let next = self.requests.end_txn(self.identity, self.version, decision, &self.doubts).await?;
+        // The second protocol's new epoch fences whatever was left on the way.
+        if let Some(next) = next {
+            (self.identity, self.needs_new_epoch, self.doubts) = (next, false, Arc::default());
+        }
+        self.stage = Stage::Ready;
+        Ok(())
+    }
+
+    /// Makes a refusal by the coordinator final. A producer that initialised itself again would fence its successor.
+    fn fail(&mut self, error: Error) -> Error {
+        let id = self.requests.transactional_id();
+        let error = match error.code() {
+            _ if error.kind() == ErrorKind::Unavailable => return error,
+            Some(ErrorCode::PRODUCER_FENCED | ErrorCode::INVALID_PRODUCER_EPOCH) => error.becomes(
+                ErrorKind::Fenced,
+                format!(
+                    "a newer producer took over the transactional id {id:?}, or this one's transaction timed out; \
+                     close it, and give each live instance its own id"
+                ),
+            ),
+            Some(ErrorCode::INVALID_PRODUCER_ID_MAPPING) => error.becomes(
+                ErrorKind::Fenced,
+                format!("the transactional id {id:?} expired while idle, or was taken over; build a new producer"),
+            ),
+            _ => error,
+        };
+        self.stage = Stage::Failed(error.clone());
+        error
+    }
+}

@@ -1,0 +1,143 @@
+//! The guard of an open transaction.
+
+use std::marker::PhantomData;
+
+use semel_client::internal::ErrorExt;
+use semel_client::{Error, ErrorKind, Record};
+use semel_consumer::Offsets;
+use semel_consumer::internal::{GroupOffsets, group_offsets};
+use semel_producer::{Delivery, internal as records};
+use tokio::sync::{OwnedMutexGuard, oneshot};
+
+use crate::error::CommitError;
+use crate::producer::TransactionalProducer;
+use crate::session::Session;
+
+const HELD: &str = "the session is given up only as the transaction is consumed";
+
+/// Records and offsets that become visible together, or never. Dropping it aborts it, in the background.
+///
+/// Once any step has failed, the transaction cannot commit, whether or not the caller looked at that step's result.
+#[derive(Debug)]
+#[must_use = "a transaction that is dropped is aborted"]
+pub struct Transaction<'a> {
+    session: Option<OwnedMutexGuard<Session>>,
+    producer: PhantomData<&'a mut TransactionalProducer>,
+}
+
+impl Transaction<'_> {
+    pub(crate) fn new(session: OwnedMutexGuard<Session>) -> Self {
+        Self { session: Some(session), producer: PhantomData }
+    }
+
+    fn session(&mut self) -> &mut Session {
+        self.session.as_mut().expect(HELD)
+    }
+
+    /// Queues a record, as [`Producer::send`](semel_producer::Producer::send) does. There is no need to await the
+    /// delivery: the commit waits for it.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe: a future that is dropped before it returns has queued nothing.
+    pub async fn send(&mut self, record: Record<'_>) -> Result<Delivery, Error> {
+        self.send_borrowed(&record).await
+    }
+
+    pub(crate) async fn send_borrowed(&mut self, record: &Record<'_>) -> Result<Delivery, Error> {
+        let producer = self.session().producer();
+        records::send(producer, record).await.inspect_err(|error| records::fail(producer, error.clone()))
+    }
+
+    /// Adds a consumer's progress: a [`Message`](semel_consumer::Message), a [`Batch`](semel_consumer::Batch) or
+    /// [`Offsets`]. It is committed if and only if the records are.
+    ///
+    /// The cluster refuses it if the group has rebalanced since those messages were handed out, as their partitions may
+    /// have another owner (KIP-447). The error's kind is then [`ErrorKind::Aborted`].
+    ///
+    /// # Cancel safety
+    ///
+    /// Not cancel safe, but harmless: if the future is dropped, the transaction can only abort.
+    pub async fn send_offsets(&mut self, offsets: impl Into<Offsets>) -> Result<(), Error> {
+        match group_offsets(offsets.into()) {
+            Ok(Some(offsets)) => self.send_group_offsets(&offsets).await,
+            Ok(None) => Ok(()),
+            Err(error) => {
+                records::fail(self.session().producer(), error.clone());
+                Err(error)
+            }
+        }
+    }
+
+    pub(crate) async fn send_group_offsets(&mut self, offsets: &GroupOffsets) -> Result<(), Error> {
+        self.session().send_offsets(offsets).await
+    }
+
+    /// Waits until the records so far are on the brokers, where only `read_uncommitted` readers see them.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe: the records are still sent.
+    pub async fn flush(&mut self) -> Result<(), Error> {
+        let producer = self.session().producer();
+        records::settle(producer).await;
+        records::refusal(producer).map_or(Ok(()), Err)
+    }
+
+    /// Commits the records and the offsets together. If that is impossible, it aborts.
+    ///
+    /// Success means that the decision is durable. Readers see the records a few milliseconds later.
+    ///
+    /// # Cancel safety
+    ///
+    /// Not cancel safe. Once polled, the commit goes on in the background, and dropping the future loses the answer,
+    /// as with [`CommitError::Unknown`].
+    pub async fn commit(mut self) -> Result<(), CommitError> {
+        let answer = self.end_in_background(|mut session| async move { session.commit().await });
+        answer.await.unwrap_or_else(|_| Err(CommitError::unknown(task_stopped())))
+    }
+
+    /// Discards the records and the offsets. It does not move a consumer back: call
+    /// [`Consumer::rewind`](semel_consumer::Consumer::rewind) to read the same input again.
+    ///
+    /// The transaction never commits, even after an error.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe: the abort goes on in the background.
+    pub async fn abort(mut self) -> Result<(), Error> {
+        self.start_abort().await.unwrap_or_else(|_| Err(task_stopped()))
+    }
+
+    fn start_abort(&mut self) -> oneshot::Receiver<Result<(), Error>> {
+        self.session().discard_records();
+        self.end_in_background(|mut session| async move { session.abort().await })
+    }
+
+    /// An end that the caller could cancel halfway would leave the outcome unknown, and readers waiting.
+    fn end_in_background<Ending>(
+        &mut self,
+        end: impl FnOnce(OwnedMutexGuard<Session>) -> Ending,
+    ) -> oneshot::Receiver<Ending::Output>
+    where
+        Ending: Future<Output: Send> + Send + 'static,
+    {
+        let session = self.session.take().expect(HELD);
+        let (environment, (sender, answer)) = (session.environment().clone(), oneshot::channel());
+        let ending = end(session);
+        environment.spawn(async move { drop(sender.send(ending.await)) });
+        answer
+    }
+}
+
+impl Drop for Transaction<'_> {
+    fn drop(&mut self) {
+        if self.session.is_some() {
+            self.start_abort();
+        }
+    }
+}
+
+fn task_stopped() -> Error {
+    Error::new(ErrorKind::Closed, "the task that was ending the transaction has stopped")
+}
