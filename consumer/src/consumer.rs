@@ -16,7 +16,7 @@ use crate::assignment::Slot;
 use crate::background::Finished;
 use crate::commit::{Reply, read_committed};
 use crate::reader::Reader;
-use crate::shared::Shared;
+use crate::shared::{Shared, State};
 use crate::{Batch, Committed, ConsumerBuilder, Message, Offsets, SeekTo, errors};
 
 /// Reads records, alone or as a member of a group. It commits only what it is told to.
@@ -191,9 +191,10 @@ impl Consumer {
     /// Sends every assigned partition back to its committed offset or, lacking one, to where this consumer began to
     /// read it. Call it after aborting a transaction, so that the records of that one are read again.
     ///
-    /// Whatever was fetched is void from this call on, and the next [`recv`](Self::recv) waits for the offsets.
+    /// Whatever was fetched is void from this call on, and the next [`recv`](Self::recv) waits for the offsets. They
+    /// include those of earlier commits that are still under way.
     pub fn rewind(&mut self) {
-        self.reader.update(|state| state.assignment.rewind());
+        self.reader.update(State::rewind);
     }
 
     /// Stops the messages of an assigned partition, until it is resumed or leaves this consumer. What was fetched ahead

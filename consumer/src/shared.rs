@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 
 use crate::assignment::{Assignment, Rules};
 use crate::budget::Budget;
-use crate::commit::Commits;
+use crate::commit::{Commits, Round};
 use crate::errors;
 use crate::fetch::Delivery;
 use crate::membership::Membership;
@@ -47,6 +47,8 @@ pub(crate) struct State {
     /// Responses that the reader has not started on: at most one for each broker.
     pub inbox: VecDeque<Delivery>,
     pub commits: Commits,
+    /// The last commit before the last rewind.
+    rewound_after: Round,
     pub group_failure: Option<Error>,
     pub closing: bool,
     stopped: bool,
@@ -70,6 +72,7 @@ impl Shared {
             joined: !partitions.is_empty(),
             inbox: VecDeque::new(),
             commits: Commits::default(),
+            rewound_after: Round::default(),
             group_failure: None,
             closing: false,
             stopped: false,
@@ -135,6 +138,16 @@ impl State {
         self.stopped = true;
         self.inbox.clear();
         self.commits.abandon();
+    }
+
+    pub fn rewind(&mut self) {
+        self.rewound_after = self.commits.latest();
+        self.assignment.rewind();
+    }
+
+    /// Whether a rewind would read offsets that an earlier commit is about to replace, and so repeat finished records.
+    pub fn rewind_must_wait(&self) -> bool {
+        self.commits.settled() < self.rewound_after
     }
 
     /// Notes that the application is done with the partitions that are being revoked. Returns whether there were any.

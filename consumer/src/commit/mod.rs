@@ -39,6 +39,9 @@ pub(crate) async fn run_until_closed(shared: &Shared) {
             Some((mut round, group)) => {
                 let failures = commit(shared, group, std::mem::take(&mut round.offsets)).await;
                 let mut state = shared.lock();
+                if state.rewind_must_wait() {
+                    shared.wake_fetcher.notify_one();
+                }
                 state.commits.settle(round, &failures);
                 if state.release_finished() {
                     shared.wake_member.notify_one();

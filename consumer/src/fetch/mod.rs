@@ -116,6 +116,7 @@ impl<'a> Fetcher<'a> {
         let mut fetches = BTreeMap::<_, Vec<_>>::new();
         for (ask, need) in state.assignment.needs(now) {
             match (need, self.routes.find(&ask.partition)) {
+                (Need::Committed, _) if state.rewind_must_wait() => {}
                 (Need::Committed, _) => {
                     state.assignment.asking(&ask);
                     committed.push(ask);
