@@ -1,71 +1,13 @@
 //! Finding the cluster, and saying why it cannot be found.
 
-use std::net::Ipv4Addr;
+use std::sync::{Arc, Mutex};
 
 use semel::testing::TransactionVersion;
-use semel::{Client, ErrorKind, NewTopic};
+use semel::{BrokerId, Client, ErrorCode, ErrorKind, NewTopic};
 use semel_client::internal;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::task::JoinSet;
 
+use super::peers::Peers;
 use crate::support::*;
-
-/// Servers on loopback that are not brokers. They stop when this is dropped.
-#[derive(Default)]
-struct Peers {
-    servers: JoinSet<()>,
-    reserved: Vec<TcpSocket>,
-}
-
-impl Peers {
-    async fn serve(&mut self, host: &str, serve: impl Fn(TcpStream, &mut JoinSet<()>) + Send + 'static) -> String {
-        let listener = TcpListener::bind((host, 0)).await.unwrap();
-        let address = listener.local_addr().unwrap().to_string();
-        self.servers.spawn(async move {
-            let mut connections = JoinSet::new();
-            while let Ok((stream, _)) = listener.accept().await {
-                serve(stream, &mut connections);
-            }
-        });
-        address
-    }
-
-    /// Answers whatever comes with `reply`, and keeps the connection open.
-    async fn answering(&mut self, reply: &'static [u8]) -> String {
-        let serve = move |mut stream: TcpStream, connections: &mut JoinSet<()>| {
-            connections.spawn(async move {
-                while stream.read(&mut [0; 1024]).await.is_ok_and(|read| read > 0) {
-                    _ = stream.write_all(reply).await;
-                }
-            });
-        };
-        self.serve("127.0.0.1", serve).await
-    }
-
-    async fn silent(&mut self) -> String {
-        self.answering(b"").await
-    }
-
-    async fn http(&mut self) -> String {
-        self.answering(b"HTTP/1.1 400 Bad Request\r\n\r\n").await
-    }
-
-    /// A port that is bound, so that nothing else gets it, but does not listen.
-    fn refusing(&mut self) -> String {
-        let socket = TcpSocket::new_v4().unwrap();
-        socket.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
-        self.reserved.push_mut(socket).local_addr().unwrap().to_string()
-    }
-
-    async fn ipv6_door_to(&mut self, broker: String) -> String {
-        let serve = move |mut stream: TcpStream, connections: &mut JoinSet<()>| {
-            let broker = TcpStream::connect(broker.clone());
-            connections.spawn(async move { _ = copy_bidirectional(&mut stream, &mut broker.await.unwrap()).await });
-        };
-        self.serve("::1", serve).await
-    }
-}
 
 #[test]
 fn the_client_learns_the_transaction_version_on_connecting() {
@@ -83,7 +25,7 @@ fn a_host_name_or_an_ipv6_address_leads_to_the_cluster() {
         let (cluster, mut peers) = (TestCluster::builder().start(), Peers::default());
         let broker = cluster.listen().unwrap();
         let by_name = broker.replace("127.0.0.1", "localhost");
-        let by_ipv6 = peers.ipv6_door_to(broker).await;
+        let by_ipv6 = peers.door("::1", move || broker.clone()).await;
 
         for (topic, address) in [("by-name", by_name), ("by-ipv6", by_ipv6)] {
             let client = Client::connect(address).await.unwrap();
@@ -144,5 +86,45 @@ fn a_dropped_connect_leaves_nothing_behind() {
 
         assert_eq!(silence.hits(), 3);
         until(|| process.connection_count() == 0 && process.task_count() == 0).await;
+    });
+}
+
+#[test]
+fn a_lazy_client_starts_while_kafka_is_down() {
+    on_embedded(async |kafka, cluster| {
+        (1..=3).for_each(|broker| cluster.stop_broker(BrokerId(broker)));
+        let admin = kafka.client_builder().build_lazy().unwrap().admin();
+
+        let (created, ()) = tokio::join!(admin.create_topic(NewTopic::new("orders")), async {
+            sleep(seconds(20)).await;
+            (1..=3).for_each(|broker| cluster.start_broker(BrokerId(broker)));
+        });
+
+        created.unwrap();
+        assert!(cluster.partition("orders", 0).leader.is_some());
+    });
+}
+
+#[test]
+fn the_client_bootstraps_again_when_the_brokers_that_it_knows_are_gone_or_say_so() {
+    on_loopback(async || {
+        let retirements: [fn(&TestCluster); 2] = [
+            |old| old.stop_broker(BrokerId(1)),
+            |old| drop(old.every(Api::Metadata).fail(ErrorCode::REBOOTSTRAP_REQUIRED)),
+        ];
+        for retire in retirements {
+            let (old, new) = (TestCluster::builder().start(), TestCluster::builder().start());
+            let (current, mut peers) = (Arc::new(Mutex::new(old.listen().unwrap())), Peers::default());
+            let resolved = current.clone();
+            let bootstrap = peers.door("127.0.0.1", move || resolved.lock().unwrap().clone()).await;
+            let admin = Client::connect(bootstrap).await.unwrap().admin();
+            admin.create_topic(NewTopic::new("before")).await.unwrap();
+
+            *current.lock().unwrap() = new.listen().unwrap();
+            retire(&old);
+            admin.create_topic(NewTopic::new("after")).await.unwrap();
+
+            assert_eq!((old.request_count(Api::CreateTopics), new.request_count(Api::CreateTopics)), (1, 1));
+        }
     });
 }

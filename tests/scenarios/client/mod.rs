@@ -1,2 +1,3 @@
 mod bootstrap;
+mod peers;
 mod topics;
