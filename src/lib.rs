@@ -12,3 +12,8 @@ pub use semel_protocol::codec::Compression;
 #[cfg(feature = "testing")]
 pub use semel_testing as testing;
 pub use semel_transactions::{CommitError, Transaction, TransactionalProducer, TransactionalProducerBuilder};
+
+/// Compiles the examples of the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/consuming.md")]
+mod consuming {}
