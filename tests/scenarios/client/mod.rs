@@ -1,3 +1,4 @@
 mod bootstrap;
+mod connections;
 mod peers;
 mod topics;

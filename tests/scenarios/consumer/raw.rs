@@ -1,6 +1,7 @@
 //! Record batches written by hand, to stage logs that no producer of ours would write.
 
-use semel_protocol::batch::{BatchHeader, HEADER_LEN, RecordFields};
+use semel_protocol::batch::{BatchHeader, HEADER_LEN, Marker, RecordFields, control_batch};
+use semel_protocol::{ProducerEpoch, ProducerId};
 
 /// A batch of keyless records, whose bytes pass through `pack`.
 pub fn packed(header: BatchHeader, values: &[&str], pack: impl FnOnce(Vec<u8>) -> Vec<u8>) -> Vec<u8> {
@@ -18,4 +19,11 @@ pub fn packed(header: BatchHeader, values: &[&str], pack: impl FnOnce(Vec<u8>) -
 
 pub fn plain(values: &[&str]) -> Vec<u8> {
     packed(BatchHeader::default(), values, |records| records)
+}
+
+/// A transaction of one record, and its marker.
+pub fn transaction(value: &str, marker: Marker) -> Vec<u8> {
+    let (producer_id, producer_epoch) = (ProducerId(7), ProducerEpoch(0));
+    let header = BatchHeader { producer_id, producer_epoch, transactional: true, ..Default::default() };
+    [packed(header, &[value], |records| records), control_batch(marker, producer_id, producer_epoch, 0, 0)].concat()
 }

@@ -3,7 +3,10 @@
 use std::hash::{BuildHasher, RandomState};
 
 use semel::testing::{Instance, TestCluster, TransactionVersion};
-use semel::{Client, ClientBuilder, Consumer, ConsumerBuilder, Isolation, Message, NewTopic, SeekTo, TopicPartition};
+use semel::{
+    Client, ClientBuilder, Consumer, ConsumerBuilder, Isolation, Message, NewTopic, Producer, Record, SeekTo,
+    TopicPartition,
+};
 use semel_client::internal::{self, AutoCreate};
 
 use super::apache::Apache;
@@ -99,6 +102,21 @@ impl Kafka {
         let deadline = cluster.deadline();
         let found = cluster.persist("find the topic", deadline, || cluster.topic(&name, AutoCreate::No, deadline));
         (0..found.await.unwrap().partitions.len() as i32).map(|number| TopicPartition::new(topic, number)).collect()
+    }
+
+    /// Writes keyless records to one partition, and waits for their acknowledgements.
+    pub async fn write(&self, topic: &str, partition: i32, values: impl IntoIterator<Item = impl AsRef<[u8]>>) {
+        let record = |value: &[u8]| Record::to(topic).partition(partition).value(value.to_vec());
+        self.write_records(values.into_iter().map(|value| record(value.as_ref()))).await;
+    }
+
+    /// Writes records through a new producer, and waits for their acknowledgements.
+    pub async fn write_records(&self, records: impl IntoIterator<Item = Record<'_>>) {
+        let producer = Producer::builder(&self.client()).build().await.unwrap();
+        for record in records {
+            drop(producer.send(record).await.unwrap());
+        }
+        producer.flush().await.unwrap();
     }
 
     /// The topic's committed records, by partition and offset. It waits for transactions that are open there to end.
