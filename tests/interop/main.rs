@@ -1,0 +1,9 @@
+//! Exchanges records with Java's client and with librdkafka, through Apache Kafka.
+//!
+//! `scripts/test-on-kafka` runs these tests. They need brokers at `SEMEL_TEST_KAFKA`, Kafka's jars on
+//! `SEMEL_TEST_CLASSPATH`, a JDK and `kcat`, and fail without them.
+
+mod partitioning;
+mod records;
+mod support;
+mod transactions;

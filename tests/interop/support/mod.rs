@@ -1,0 +1,24 @@
+//! The three clients, behind calls of the same shape.
+
+mod entry;
+mod java;
+mod kafka;
+mod kcat;
+
+use std::time::Duration;
+
+pub use self::entry::Entry;
+pub use self::java::Java;
+pub use self::kafka::{Kafka, send_all};
+pub use self::kcat::Kcat;
+
+/// Turns a hang into a failure.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+async fn in_time<T>(task: &str, future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("waited {PATIENCE:?} for {task}"))
+}
+
+fn variable(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|error| panic!("{name}: {error}; run these tests with scripts/test-on-kafka"))
+}
