@@ -28,7 +28,7 @@ use crate::transaction::Transaction;
 ///     let _ = transaction.send_offsets(&order).await;
 ///     match transaction.commit().await {
 ///         Ok(()) => {}
-///         Err(CommitError::Aborted(_) | CommitError::Unknown(_)) => consumer.rewind().await?,
+///         Err(CommitError::Aborted(_) | CommitError::Unknown(_)) => consumer.rewind(),
 ///         Err(fenced) => return Err(fenced.into()),
 ///     }
 /// }
