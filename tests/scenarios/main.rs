@@ -2,5 +2,6 @@
 
 mod client;
 mod consumer;
+mod producer;
 mod support;
 mod transactions;
