@@ -7,6 +7,7 @@ use semel_protocol::batch::HEADER_LEN;
 use semel_protocol::{BrokerId, Offset, ProducerEpoch};
 
 use super::{Cluster, known_broker, no_partition};
+use crate::TransactionVersion;
 use crate::model::partition::Partition;
 use crate::model::transaction::{LAST_EPOCH, MarkerDelays};
 use crate::model::{Model, Refusal, TopicConfig, TopicPartition};
@@ -138,6 +139,22 @@ impl Cluster {
 
 /// Transactions and groups.
 impl Cluster {
+    /// Finalizes [`V2`](TransactionVersion::V2), as an operator does. A client learns of it when it next connects.
+    ///
+    /// # Panics
+    ///
+    /// If the cluster's release has no finalized features.
+    #[track_caller]
+    pub fn upgrade_transaction_version(&self) {
+        self.control(|model| {
+            if !model.settings.release.has_features() {
+                return Err(format!("{:?} has only the first transaction version", model.settings.release));
+            }
+            model.settings.transaction_version = TransactionVersion::V2;
+            Ok(())
+        });
+    }
+
     /// Sets how long after a transaction's decision its markers are written. The default is 1 ms.
     pub fn delay_markers(&self, delay: Duration) {
         self.change_marker_delays(|delays| delays.general = delay);

@@ -66,7 +66,8 @@ fn add_features(response: &mut ApiVersionsResponse, settings: &Settings) {
     let name = || TRANSACTION_VERSION.to_owned();
     // Kafka's minimum is 0, which clients before ApiVersions v4 cannot read.
     response.supported_features = vec![SupportedFeatureKey { name: name(), min_version: 1, max_version: 2 }];
-    response.finalized_features_epoch = 1;
+    // The level only rises, so it can serve as the epoch.
+    response.finalized_features_epoch = level.into();
     response.finalized_features =
         vec![FinalizedFeatureKey { name: name(), min_version_level: level, max_version_level: level }];
 }
