@@ -1,5 +1,6 @@
 //! What the transactions crate needs. Nothing here is stable.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -38,6 +39,8 @@ pub struct Report {
     pub attempted: bool,
     /// Whether the epoch must not serve another transaction: a request may still arrive, or sequences have a gap.
     pub tainted: bool,
+    /// The partitions of abandoned batches that may have been written, or may yet be.
+    pub in_doubt: BTreeSet<TopicPartition>,
     /// What first made a commit impossible.
     pub failure: Option<Error>,
 }

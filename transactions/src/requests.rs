@@ -50,14 +50,19 @@ impl Doubts {
     }
 
     fn note_commit(&self, error: &Error) {
-        // A coordinator gives these when its own write fails, though that may have been copied.
-        let after_writing = [
-            ErrorCode::COORDINATOR_NOT_AVAILABLE,
-            ErrorCode::NOT_COORDINATOR,
-            ErrorCode::REQUEST_TIMED_OUT,
-            ErrorCode::UNKNOWN_SERVER_ERROR,
+        // Only these are sure to come before the coordinator's write. It gives others, COORDINATOR_NOT_AVAILABLE among
+        // them, when that write fails or its partition moves, though the decision may have been copied.
+        let before_writing = [
+            ErrorCode::CONCURRENT_TRANSACTIONS,
+            ErrorCode::INVALID_PRODUCER_EPOCH,
+            ErrorCode::INVALID_PRODUCER_ID_MAPPING,
+            ErrorCode::INVALID_TXN_STATE,
+            ErrorCode::PRODUCER_FENCED,
+            ErrorCode::TRANSACTION_ABORTABLE,
+            ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+            ErrorCode::UNKNOWN_PRODUCER_ID,
         ];
-        let open = error.is_unanswered() || error.code().is_some_and(|code| after_writing.contains(&code));
+        let open = error.is_unanswered() || error.code().is_some_and(|code| !before_writing.contains(&code));
         self.commit.fetch_or(open, Ordering::Relaxed);
     }
 }
@@ -84,6 +89,10 @@ impl Requests {
         &self.transactional_id
     }
 
+    pub fn transaction_timeout(&self) -> Duration {
+        self.transaction_timeout
+    }
+
     /// Takes over the transactional id or, given the `current` identity, only moves that to a new epoch.
     pub async fn init_producer_id(&self, current: Option<Identity>) -> Result<Identity, Error> {
         let request = InitProducerIdRequest {
@@ -98,6 +107,41 @@ impl Requests {
         Ok(Identity { id: response.producer_id, epoch: response.producer_epoch })
     }
 
+    pub async fn add_partitions(
+        &self,
+        identity: Identity,
+        partitions: &[TopicPartition],
+        doubts: &Doubts,
+    ) -> Result<(), Error> {
+        let topics = by_topic(partitions.iter().map(|partition| (partition, partition.partition())));
+        let request = AddPartitionsToTxnRequest {
+            v3_and_below_transactional_id: self.transactional_id.clone(),
+            v3_and_below_producer_id: identity.id,
+            v3_and_below_producer_epoch: identity.epoch,
+            v3_and_below_topics: topics
+                .map(|(name, partitions)| AddPartitionsToTxnTopic { name, partitions })
+                .collect(),
+        };
+        let code = |response: &AddPartitionsToTxnResponse| {
+            let answers = response.results_by_topic_v3_and_below.iter().flat_map(|topic| &topic.results_by_partition);
+            gravest(answers.map(|answer| answer.partition_error_code), partitions.len())
+        };
+        let names: Vec<_> = request.v3_and_below_topics.iter().map(|topic| &topic.name).collect();
+        let task = format!("add partitions of {names:?} to the transaction");
+        self.ask(&self.coordinator, &task, &request, 0..=3, code, |error| doubts.note(error)).await.map(drop)
+    }
+
+    pub async fn add_group(&self, identity: Identity, group: &str, doubts: &Doubts) -> Result<(), Error> {
+        let request = AddOffsetsToTxnRequest {
+            transactional_id: self.transactional_id.clone(),
+            producer_id: identity.id,
+            producer_epoch: identity.epoch,
+            group_id: group.to_owned(),
+        };
+        let (task, note) = ("add offsets to the transaction", |error: &Error| doubts.note(error));
+        self.ask(&self.coordinator, task, &request, 0..=4, |response| response.error_code, note).await.map(drop)
+    }
+
     pub async fn send_offsets(
         &self,
         identity: Identity,
@@ -108,13 +152,7 @@ impl Requests {
     ) -> Result<(), Error> {
         let (task, note) = ("add offsets to the transaction", |error: &Error| doubts.note(error));
         if version == TransactionVersion::V1 {
-            let request = AddOffsetsToTxnRequest {
-                transactional_id: self.transactional_id.clone(),
-                producer_id: identity.id,
-                producer_epoch: identity.epoch,
-                group_id: offsets.group.clone(),
-            };
-            self.ask(&self.coordinator, task, &request, 0..=4, |response| response.error_code, note).await?;
+            self.add_group(identity, &offsets.group, doubts).await?;
         }
         let partitions = offsets.partitions.iter().map(|progress| {
             let entry = TxnOffsetCommitRequestPartition {
@@ -214,22 +252,6 @@ pub(crate) struct PartitionRegistrar {
 #[async_trait]
 impl Registrar for PartitionRegistrar {
     async fn register(&self, partitions: Vec<TopicPartition>) -> Result<(), Error> {
-        let Self { requests, identity, doubts } = self;
-        let topics = by_topic(partitions.iter().map(|partition| (partition, partition.partition())));
-        let request = AddPartitionsToTxnRequest {
-            v3_and_below_transactional_id: requests.transactional_id.clone(),
-            v3_and_below_producer_id: identity.id,
-            v3_and_below_producer_epoch: identity.epoch,
-            v3_and_below_topics: topics
-                .map(|(name, partitions)| AddPartitionsToTxnTopic { name, partitions })
-                .collect(),
-        };
-        let code = |response: &AddPartitionsToTxnResponse| {
-            let answers = response.results_by_topic_v3_and_below.iter().flat_map(|topic| &topic.results_by_partition);
-            gravest(answers.map(|answer| answer.partition_error_code), partitions.len())
-        };
-        let names: Vec<_> = request.v3_and_below_topics.iter().map(|topic| &topic.name).collect();
-        let task = format!("add partitions of {names:?} to the transaction");
-        requests.ask(&requests.coordinator, &task, &request, 0..=3, code, |error| doubts.note(error)).await.map(drop)
+        self.requests.add_partitions(self.identity, &partitions, &self.doubts).await
     }
 }

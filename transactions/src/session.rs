@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use semel_client::internal::{Coordinator, Environment, ErrorExt, TransactionVersion};
-use semel_client::{Error, ErrorCode, ErrorKind};
+use semel_client::{Error, ErrorCode, ErrorKind, TopicPartition};
 use semel_consumer::internal::GroupOffsets;
 use semel_producer::Producer;
 use semel_producer::internal::{self as records, Identity, Scope};
+use tokio::sync::OwnedMutexGuard;
+use tokio::time::{Instant, sleep};
 
 use crate::error::CommitError;
 use crate::requests::{Decision, Doubts, PartitionRegistrar, Requests};
@@ -33,6 +35,19 @@ enum Offsets {
     SentWithStraggler,
 }
 
+/// Where a write of a finished transaction may still arrive, under the first protocol.
+#[derive(Debug, Default)]
+struct Strays {
+    partitions: Vec<TopicPartition>,
+    group: Option<String>,
+}
+
+impl Strays {
+    fn is_empty(&self) -> bool {
+        self.partitions.is_empty() && self.group.is_none()
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Session {
     requests: Arc<Requests>,
@@ -46,6 +61,7 @@ pub(crate) struct Session {
     needs_new_epoch: bool,
     /// What the open transaction's requests have left in doubt.
     doubts: Arc<Doubts>,
+    strays: Strays,
     /// The latest group's coordinator, with its connection.
     group: Option<(String, Coordinator)>,
 }
@@ -63,6 +79,7 @@ impl Session {
             stage: Stage::Ready,
             needs_new_epoch: false,
             doubts: Arc::default(),
+            strays: Strays::default(),
             group: None,
         })
     }
@@ -79,10 +96,9 @@ impl Session {
         self.finish_previous().await?;
         let version = self.requests.cluster().transaction_version();
         if self.needs_new_epoch || self.doubts.has_straggler() || version != self.version {
-            self.identity =
-                self.requests.init_producer_id(Some(self.identity)).await.map_err(|error| self.fail(error))?;
+            self.renew_epoch().await?;
         }
-        (self.version, self.needs_new_epoch, self.doubts) = (version, false, Arc::default());
+        (self.version, self.doubts) = (version, Arc::default());
         self.serial += 1;
         let (requests, identity, doubts) = (self.requests.clone(), self.identity, self.doubts.clone());
         let registrar = Arc::new(PartitionRegistrar { requests, identity, doubts });
@@ -91,8 +107,64 @@ impl Session {
         Ok(())
     }
 
-    /// Ends a transaction that an outage, or a stopped task, has left unfinished.
+    async fn renew_epoch(&mut self) -> Result<(), Error> {
+        self.identity = self.requests.init_producer_id(Some(self.identity)).await.map_err(|error| self.fail(error))?;
+        (self.needs_new_epoch, self.doubts) = (false, Arc::default());
+        Ok(())
+    }
+
+    /// Leaves nothing of the last transaction for readers to wait on.
     pub async fn finish_previous(&mut self) -> Result<(), Error> {
+        self.end_previous().await?;
+        if self.strays.is_empty() { Ok(()) } else { self.fence_strays().await }
+    }
+
+    /// Repeats [`finish_previous`](Self::finish_previous) through an outage, until the cluster's own timeout is due.
+    ///
+    /// The application may not call again before that is done: its rewound consumer waits for these very offsets.
+    pub async fn keep_finishing(mut session: OwnedMutexGuard<Self>) {
+        let give_up_at = Instant::now() + session.requests.transaction_timeout();
+        let pause = session.requests.cluster().settings().retry_backoff_max;
+        while session.finish_previous().await.is_err_and(|error| error.kind() == ErrorKind::Unavailable)
+            && Instant::now() < give_up_at
+        {
+            let shared = OwnedMutexGuard::mutex(&session).clone();
+            drop(session);
+            sleep(pause).await;
+            session = shared.lock_owned().await;
+        }
+    }
+
+    /// A broker that does not verify writes with the coordinator (before Kafka 3.6) takes a late one until its log has
+    /// seen a newer epoch. That write would hold readers up, and then commit with the next transaction there. An empty
+    /// transaction under a new epoch leaves abort markers, which discard what has arrived and refuse what has not.
+    async fn fence_strays(&mut self) -> Result<(), Error> {
+        self.renew_epoch().await?;
+        self.stage = Stage::Aborting;
+        let (requests, Strays { partitions, group }) = (&self.requests, &self.strays);
+        let mut added = Ok(());
+        if let Some(group) = group {
+            added = requests.add_group(self.identity, group, &self.doubts).await;
+        }
+        if !partitions.is_empty() {
+            added = added.and(requests.add_partitions(self.identity, partitions, &self.doubts).await);
+        }
+        // A topic that has been deleted, or a missing ACL, must not hold up every later transaction.
+        let is_outage = |error: &Error| {
+            error.kind() == ErrorKind::Unavailable && error.code() != Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+        };
+        match added {
+            Err(error) if is_outage(&error) => return Err(error),
+            Err(error) => tracing::warn!(%error, "could not shut out the late writes of a finished transaction"),
+            Ok(()) => {}
+        }
+        self.abort().await?;
+        self.strays = Strays::default();
+        Ok(())
+    }
+
+    /// Ends a transaction that an outage, or a stopped task, has left unfinished.
+    async fn end_previous(&mut self) -> Result<(), Error> {
         // This future can be dropped with a request on its way.
         self.needs_new_epoch |= !matches!(self.stage, Stage::Ready);
         let finished = match &self.stage {
@@ -122,7 +194,6 @@ impl Session {
             let (requests, identity, version) = (self.requests.clone(), self.identity, self.version);
             let (coordinator, doubts) = (self.coordinator_of(&offsets.group), Doubts::default());
             let sent = requests.send_offsets(identity, version, &coordinator, offsets, &doubts).await;
-            self.needs_new_epoch |= doubts.has_straggler();
             self.stage = Stage::Open(if doubts.has_straggler() { Offsets::SentWithStraggler } else { Offsets::Sent });
             // The coordinator would commit the records without the offsets.
             sent.unwrap_or_else(|error| records::fail(&self.producer, error));
@@ -136,9 +207,8 @@ impl Session {
         self.group.get_or_insert_with(open).1.clone()
     }
 
-    fn check_offsets_were_awaited(&mut self) {
+    fn check_offsets_were_awaited(&self) {
         if matches!(self.stage, Stage::Open(Offsets::Sending)) {
-            self.needs_new_epoch = true;
             self.forbid_commit("send_offsets was cancelled, so the offsets may be missing");
         }
     }
@@ -157,6 +227,10 @@ impl Session {
         self.check_offsets_were_awaited();
         let report = records::end(&self.producer).await;
         self.needs_new_epoch |= report.tainted;
+        self.strays.partitions.extend(report.in_doubt);
+        if matches!(self.stage, Stage::Open(Offsets::Sending | Offsets::SentWithStraggler)) {
+            self.strays.group = self.group.as_ref().map(|(group, _)| group.clone());
+        }
         let is_empty = !report.attempted && matches!(self.stage, Stage::Open(Offsets::None));
         self.stage = if is_empty { Stage::Ready } else { Stage::Aborting };
         report.failure
@@ -215,9 +289,11 @@ impl Session {
             return Ok(());
         }
         match self.end(Decision::Abort).await {
-            // No request that would have opened it got through, though one may yet.
+            // No request that would have opened it got through, though one may yet. After a commit, it means committed.
             Err(error)
-                if error.code() == Some(ErrorCode::INVALID_TXN_STATE) && self.version == TransactionVersion::V1 =>
+                if error.code() == Some(ErrorCode::INVALID_TXN_STATE)
+                    && self.version == TransactionVersion::V1
+                    && !self.doubts.may_be_committed() =>
             {
                 (self.stage, self.needs_new_epoch) = (Stage::Ready, true);
                 Ok(())
@@ -231,6 +307,7 @@ impl Session {
         // The second protocol's new epoch fences whatever was left on the way.
         if let Some(next) = next {
             (self.identity, self.needs_new_epoch, self.doubts) = (next, false, Arc::default());
+            self.strays = Strays::default();
         }
         self.stage = Stage::Ready;
         Ok(())

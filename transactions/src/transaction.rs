@@ -93,7 +93,7 @@ impl Transaction<'_> {
     /// Not cancel safe. Once polled, the commit goes on in the background, and dropping the future loses the answer,
     /// as with [`CommitError::Unknown`].
     pub async fn commit(mut self) -> Result<(), CommitError> {
-        let answer = self.end_in_background(|mut session| async move { session.commit().await });
+        let answer = self.end_in_background(|mut session| async move { (session.commit().await, session) });
         answer.await.unwrap_or_else(|_| Err(CommitError::unknown(task_stopped())))
     }
 
@@ -111,21 +111,25 @@ impl Transaction<'_> {
 
     fn start_abort(&mut self) -> oneshot::Receiver<Result<(), Error>> {
         self.session().discard_records();
-        self.end_in_background(|mut session| async move { session.abort().await })
+        self.end_in_background(|mut session| async move { (session.abort().await, session) })
     }
 
     /// An end that the caller could cancel halfway would leave the outcome unknown, and readers waiting.
-    fn end_in_background<Ending>(
+    fn end_in_background<Outcome: Send + 'static, Ending>(
         &mut self,
         end: impl FnOnce(OwnedMutexGuard<Session>) -> Ending,
-    ) -> oneshot::Receiver<Ending::Output>
+    ) -> oneshot::Receiver<Outcome>
     where
-        Ending: Future<Output: Send> + Send + 'static,
+        Ending: Future<Output = (Outcome, OwnedMutexGuard<Session>)> + Send + 'static,
     {
         let session = self.session.take().expect(HELD);
         let (environment, (sender, answer)) = (session.environment().clone(), oneshot::channel());
         let ending = end(session);
-        environment.spawn(async move { drop(sender.send(ending.await)) });
+        environment.spawn(async move {
+            let (outcome, session) = ending.await;
+            drop(sender.send(outcome));
+            Session::keep_finishing(session).await;
+        });
         answer
     }
 }

@@ -33,6 +33,8 @@ impl Driver {
         failures.iter().for_each(|failure| accumulator.flushes.note(failure));
         if let (Some(transaction), Some(first)) = (&mut accumulator.transaction, failures.first()) {
             transaction.report.failure.get_or_insert_with(|| first.error.clone());
+            let in_doubt = failures.iter().filter(|failure| failure.error.kind() == ErrorKind::PossiblyWritten);
+            transaction.report.in_doubt.extend(in_doubt.filter_map(|failure| failure.error.partition()).cloned());
         }
         drop(accumulator);
 
