@@ -17,3 +17,7 @@ pub use semel_transactions::{CommitError, Transaction, TransactionalProducer, Tr
 #[cfg(doctest)]
 #[doc = include_str!("../docs/consuming.md")]
 mod consuming {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/transactions.md")]
+mod transactions {}

@@ -18,8 +18,10 @@ use crate::transaction::Transaction;
 /// # use semel_client::{Client, Error, Record};
 /// # use semel_consumer::Consumer;
 /// # use semel_transactions::{CommitError, TransactionalProducer};
-/// # async fn example(client: Client, mut consumer: Consumer) -> Result<(), Error> {
+/// # async fn example(client: Client) -> Result<(), Error> {
 /// let mut producer = TransactionalProducer::builder(&client, "billing-0").build().await?;
+/// // Only now can the predecessor no longer move the offsets.
+/// let mut consumer = Consumer::builder(&client).group("billing").subscribe(["orders"]).build().await?;
 /// loop {
 ///     let order = consumer.recv().await?;
 ///     let mut transaction = producer.begin().await?;
