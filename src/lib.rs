@@ -7,7 +7,7 @@ pub use semel_client::{
 pub use semel_consumer::{
     Batch, Committed, Consumer, ConsumerBuilder, Isolation, Message, Offsets, ResetPolicy, SeekTo,
 };
-pub use semel_producer::{Acks, Delivery, FailedBatch, Partitioner, Position, Producer, ProducerBuilder};
+pub use semel_producer::{Acks, Delivery, FailedBatch, Partitioner, Position, Producer, ProducerBuilder, RecordView};
 pub use semel_protocol::codec::Compression;
 #[cfg(feature = "testing")]
 pub use semel_testing as testing;
@@ -21,3 +21,7 @@ mod consuming {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/transactions.md")]
 mod transactions {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/producing.md")]
+mod producing {}

@@ -1,4 +1,4 @@
-//! What the transactions crate needs. Nothing here is stable.
+//! What the transactions crate and the scenarios need. Nothing here is stable.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -7,6 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use semel_client::internal::{ErrorExt, TransactionVersion};
 use semel_client::{Error, ErrorKind, Record, TopicPartition};
+use semel_protocol::Sequence;
 
 use crate::accumulator::Accumulator;
 pub use crate::batch::Identity;
@@ -63,6 +64,12 @@ impl OpenTransaction {
 /// Makes the producer write only within [`begin`] and [`end`].
 pub fn transactional(mut builder: ProducerBuilder, transactional_id: &str) -> ProducerBuilder {
     builder.settings.transactional_id = Some(transactional_id.into());
+    builder
+}
+
+/// Starts each partition's first epoch at `sequence`, so that a test reaches the wrap without 2^31 records.
+pub fn start_sequences_at(mut builder: ProducerBuilder, sequence: i32) -> ProducerBuilder {
+    builder.settings.first_sequence = Some(Sequence(sequence));
     builder
 }
 

@@ -20,6 +20,6 @@ pub mod internal;
 
 pub use builder::ProducerBuilder;
 pub use delivery::{Delivery, FailedBatch, Position};
-pub use partitioner::Partitioner;
+pub use partitioner::{Partitioner, RecordView};
 pub use producer::Producer;
 pub use settings::Acks;

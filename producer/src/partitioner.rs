@@ -7,7 +7,7 @@ use std::sync::Arc;
 use semel_client::internal::{ErrorExt, record_parts};
 use semel_client::{Error, ErrorKind, Record};
 
-type Choose = dyn Fn(&Record<'_>, i32) -> i32 + Send + Sync;
+type Choose = dyn Fn(RecordView<'_>, i32) -> i32 + Send + Sync;
 
 /// How records that name no partition get one.
 ///
@@ -22,6 +22,32 @@ enum Rule {
     Crc32,
     RoundRobin,
     Custom(Arc<Choose>),
+}
+
+/// A record, as a [custom partitioner](Partitioner::custom) reads it.
+#[derive(Clone, Copy, Debug)]
+pub struct RecordView<'a>(&'a Record<'a>);
+
+impl<'a> RecordView<'a> {
+    /// The topic that the record is for.
+    pub fn topic(self) -> &'a str {
+        self.0.topic()
+    }
+
+    /// The key, unless it is null.
+    pub fn key(self) -> Option<&'a [u8]> {
+        record_parts(self.0).key.as_bytes()
+    }
+
+    /// The value, unless it is null.
+    pub fn value(self) -> Option<&'a [u8]> {
+        record_parts(self.0).value.as_bytes()
+    }
+
+    /// The value of the last header of this name, unless there is none or it is null.
+    pub fn header(self, name: &str) -> Option<&'a [u8]> {
+        record_parts(self.0).headers.iter().rfind(|(found, _)| found == name)?.1.as_bytes()
+    }
 }
 
 /// Where a record goes.
@@ -54,7 +80,7 @@ impl Partitioner {
     ///
     /// It runs under the producer's lock, so it must be quick, and must not call the producer. A number that the topic
     /// lacks, or a panic, rejects the record.
-    pub fn custom(choose: impl Fn(&Record<'_>, i32) -> i32 + Send + Sync + 'static) -> Self {
+    pub fn custom(choose: impl Fn(RecordView<'_>, i32) -> i32 + Send + Sync + 'static) -> Self {
         Self(Rule::Custom(Arc::new(choose)))
     }
 
@@ -68,9 +94,11 @@ impl Partitioner {
             (Rule::Murmur2 | Rule::Crc32, _) => Placement::Sticky,
             (Rule::RoundRobin, _) => Placement::RoundRobin,
             // It may run on the producer's task, which other records depend on.
-            (Rule::Custom(choose), _) => catch_unwind(AssertUnwindSafe(|| choose(record, partitions.cast_signed())))
-                .map(Placement::Fixed)
-                .map_err(|_| Error::new(ErrorKind::Rejected, "the custom partitioner panicked"))?,
+            (Rule::Custom(choose), _) => {
+                catch_unwind(AssertUnwindSafe(|| choose(RecordView(record), partitions.cast_signed())))
+                    .map(Placement::Fixed)
+                    .map_err(|_| Error::new(ErrorKind::Rejected, "the custom partitioner panicked"))?
+            }
         })
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use semel_client::internal::{ErrorExt, check_duration};
 use semel_client::{Error, ErrorKind};
+use semel_protocol::Sequence;
 use semel_protocol::codec::Compression;
 
 use crate::delivery::FailedBatch;
@@ -62,6 +63,7 @@ pub(crate) struct Settings {
     pub max_block: Duration,
     pub partitioner: Partitioner,
     pub on_failure: Option<FailureCallback>,
+    pub first_sequence: Option<Sequence>,
 }
 
 impl Default for Settings {
@@ -80,6 +82,7 @@ impl Default for Settings {
             max_block: Duration::from_secs(60),
             partitioner: Partitioner::murmur2(),
             on_failure: None,
+            first_sequence: None,
         }
     }
 }

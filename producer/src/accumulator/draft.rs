@@ -2,6 +2,7 @@
 
 use semel_client::internal::{Environment, ErrorExt, record_parts};
 use semel_client::{Error, ErrorKind, Record, Timestamp};
+use tokio::time::Instant;
 
 use crate::batch::size_alone;
 use crate::partitioner::Placement;
@@ -14,6 +15,8 @@ pub(crate) struct Draft<'a> {
     pub size: usize,
     /// Kept once chosen, so that a record which waits meets the partitioner once.
     pub(super) placement: Option<Placement>,
+    /// When the record was queued, if that was before its topic was known. Its delivery timeout runs from then.
+    pub(super) parked_since: Option<Instant>,
 }
 
 impl<'a> Draft<'a> {
@@ -30,7 +33,7 @@ impl<'a> Draft<'a> {
     #[inline]
     pub(super) fn new(record: &'a Record<'a>, timestamp: Timestamp) -> Self {
         let placement = record_parts(record).partition.map(Placement::Fixed);
-        Self { record, timestamp, size: size_alone(record), placement }
+        Self { record, timestamp, size: size_alone(record), placement, parked_since: None }
     }
 
     #[cold]

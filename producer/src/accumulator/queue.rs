@@ -96,10 +96,11 @@ impl Queue {
         ids: &mut BatchId,
     ) -> Option<(Delivery, Growth)> {
         let expected = self.batches.back().map_or(self.latest_size, |full| full.buffer.len());
-        let (buffer, now) = (memory.take(draft.size, expected.min(self.batch_size), allowed)?, Instant::now());
-        let mut batch = OpenBatch::new(ids.issue(), self.partition.clone(), buffer, draft.timestamp, now);
+        let buffer = memory.take(draft.size, expected.min(self.batch_size), allowed)?;
+        let opened = draft.parked_since.unwrap_or_else(Instant::now);
+        let mut batch = OpenBatch::new(ids.issue(), self.partition.clone(), buffer, draft.timestamp, opened);
         let delivery = batch.push(draft.record, draft.timestamp, usize::MAX).expect("the buffer was sized for it");
-        let growth = if self.batches.is_empty() { Growth::Began(now) } else { Growth::Overflowed };
+        let growth = if self.batches.is_empty() { Growth::Began(opened) } else { Growth::Overflowed };
         self.batches.push_back(batch);
         Some((delivery, growth))
     }

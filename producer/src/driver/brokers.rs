@@ -21,7 +21,11 @@ impl Driver {
     /// Whether a request can be sent to `id` now. Connects if need be.
     pub(super) fn can_reach(&mut self, id: BrokerId, now: Instant, alarm: &mut Alarm) -> bool {
         let broker = self.brokers.entry(id).or_default();
-        broker.connection.take_if(|connection| connection.is_closed());
+        if broker.connection.take_if(|connection| connection.is_closed()).is_some() {
+            // Without acknowledgements, hanging up is a broker's only way to say that it no longer leads.
+            let led = self.lanes.iter().filter(|lane| lane.leader == Some(id));
+            led.for_each(|lane| self.lookups.want(shared_topic(&lane.partition)));
+        }
         if broker.connection.is_none() && broker.connecting.start(now, alarm) {
             let cluster = self.shared.cluster.clone();
             let connect = async move { Event::Connected(id, cluster.connect(id, cluster.deadline()).await) };

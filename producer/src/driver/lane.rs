@@ -31,10 +31,10 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub fn new(partition: TopicPartition, now: Instant) -> Self {
+    pub fn new(partition: TopicPartition, window: Window, now: Instant) -> Self {
         Self {
             partition,
-            window: Window::default(),
+            window,
             leader: None,
             leader_epoch: LeaderEpoch::NONE,
             topic_id: TopicId::NONE,

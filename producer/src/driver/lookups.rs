@@ -12,6 +12,7 @@ use super::lane::Lane;
 use super::pacing::{Alarm, Pacing};
 use super::{Driver, Event};
 use crate::accumulator::Accumulator;
+use crate::window::Window;
 
 /// The topics that were lately looked up, or need to be. Each has its own pace, so a missing one delays no other.
 #[derive(Default)]
@@ -44,10 +45,11 @@ impl Driver {
             lookup.is_wanted || !lookup.pacing.is_idle_since(long_ago)
         });
         if !topics.is_empty() {
-            // An attempt that ends before its sender gives up leaves a cause to report.
-            let settings = &self.shared.settings;
-            let patience =
-                cluster.settings().operation_timeout.min(settings.max_block.min(settings.delivery_timeout) * 9 / 10);
+            // An attempt that ends before its sender gives up leaves a cause to report. But it serves later senders
+            // too, so however impatient they are, it gets the time that reaching a broker may take.
+            let (settings, limits) = (&self.shared.settings, cluster.settings());
+            let before_senders = settings.max_block.min(settings.delivery_timeout) * 9 / 10;
+            let patience = before_senders.max(limits.connect_timeout).min(limits.operation_timeout);
             let cluster = cluster.clone();
             let lookup = async move {
                 let found = cluster.metadata(&topics, AutoCreate::Yes, now + patience).await;
@@ -85,8 +87,10 @@ impl Driver {
 
     fn learn(&mut self, accumulator: &mut Accumulator, metadata: &TopicMetadata, now: Instant) {
         let lanes = accumulator.learn(metadata, &mut self.stranded);
-        let new = accumulator.queues[self.lanes.len()..].iter().map(|queue| Lane::new(queue.partition().clone(), now));
-        self.lanes.extend(new);
+        for queue in &accumulator.queues[self.lanes.len()..] {
+            let window = Window::starting_at(self.shared.settings.first_sequence);
+            self.lanes.push(Lane::new(queue.partition().clone(), window, now));
+        }
         for (id, partition) in lanes.into_iter().zip(&metadata.partitions) {
             self.lanes[id.0].learn(metadata.id, *partition, now);
             // The topic's limit on size may have been raised too.

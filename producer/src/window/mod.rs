@@ -60,7 +60,7 @@ enum State {
         attempt: Attempt,
         alone: bool,
     },
-    /// In doubt, and refused since. Only the acknowledgement of a later batch can tell more.
+    /// In doubt, and out of sequence since. Only the acknowledgement of a later batch can tell more.
     Stumped(Error),
     Settled(Result<Written, Error>),
 }
@@ -71,6 +71,8 @@ pub(crate) struct Window {
     entries: VecDeque<Entry>,
     /// The stamp of the next new batch.
     run: Option<Stamp>,
+    /// Where the first run starts, if not at 0.
+    first_sequence: Option<Sequence>,
     /// Whether `run` cannot continue, because a batch before it was abandoned.
     has_gap: bool,
     /// The identity that a gap last put an end to.
@@ -85,6 +87,10 @@ pub(crate) struct Window {
 }
 
 impl Window {
+    pub fn starting_at(first_sequence: Option<Sequence>) -> Self {
+        Self { first_sequence, ..Self::default() }
+    }
+
     pub fn oldest(&self) -> Option<&Batch> {
         self.entries.front().map(|entry| &entry.batch)
     }
@@ -127,7 +133,7 @@ impl Window {
         if let (None, Some(identity)) = (self.entries[index].stamp, identity) {
             let stamp = self.run.filter(|run| run.identity == identity).unwrap_or_else(|| {
                 self.distrust();
-                Stamp { identity, sequence: Sequence(0) }
+                Stamp { identity, sequence: self.first_sequence.take().unwrap_or(Sequence(0)) }
             });
             let entry = &mut self.entries[index];
             entry.stamp = Some(stamp);
@@ -172,13 +178,11 @@ impl Window {
             Verdict::NotWritten(_) => {}
             _ if !alone => {}
             Verdict::TooLarge(_) if entry.batch.record_count() > 1 => return Some(self.split(index)),
-            Verdict::OutOfSequence(error)
-            | Verdict::Forgotten(error)
-            | Verdict::TooLarge(error)
-            | Verdict::Refused(error)
-                if entry.in_doubt =>
-            {
-                entry.state = State::Stumped(error);
+            Verdict::OutOfSequence(error) if entry.in_doubt => entry.state = State::Stumped(error),
+            // These do not show that the broker knows the producer. If it does not, it takes a later batch whatever
+            // its sequence, so sending one would prove nothing.
+            Verdict::Forgotten(error) | Verdict::TooLarge(error) | Verdict::Refused(error) if entry.in_doubt => {
+                self.give_up(index, error);
             }
             Verdict::Forgotten(_) if entry.stamp.is_some() => self.has_gap = true,
             Verdict::OutOfSequence(error) => {

@@ -63,3 +63,22 @@ impl Verdict {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use semel_client::Offset;
+
+    use super::*;
+
+    #[test]
+    fn an_unknown_producer_id_is_retried_without_a_log_start_and_otherwise_ends_the_epoch_or_the_transaction() {
+        let verdict = |log_start_offset, transactional| {
+            let error_code = ErrorCode::UNKNOWN_PRODUCER_ID;
+            let response = PartitionProduceResponse { error_code, log_start_offset, ..Default::default() };
+            Verdict::of_response(&response, &Address::new("localhost", 9092), transactional)
+        };
+        assert!(matches!(verdict(Offset::NONE, false), Verdict::NotWritten(_)));
+        assert!(matches!(verdict(Offset(0), false), Verdict::Forgotten(_)));
+        assert!(matches!(verdict(Offset(0), true), Verdict::Refused(_)));
+    }
+}
