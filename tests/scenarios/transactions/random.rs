@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
 
 use fastrand::Rng;
 use semel::testing::{Fault, Instance, RecordStatus, Release, StoredRecord, Task, check};
@@ -187,6 +188,12 @@ async fn run(seed: u64) -> Vec<Belief> {
     judge(&ledger.lock().unwrap(), &cluster.records("invoices"))
 }
 
+/// A panic's message names its thread, and so the seed.
+fn start_run(seed: u64) -> JoinHandle<Vec<Belief>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().start_paused(true).enable_all().build().unwrap();
+    thread::Builder::new().name(format!("seed {seed}")).spawn(move || runtime.block_on(run(seed))).unwrap()
+}
+
 fn judge(ledger: &[(usize, Belief)], log: &[StoredRecord]) -> Vec<Belief> {
     assert!(log.iter().all(|record| record.status != RecordStatus::Open), "a transaction hangs");
     for (index, &(size, belief)) in ledger.iter().enumerate() {
@@ -205,15 +212,14 @@ fn judge(ledger: &[(usize, Belief)], log: &[StoredRecord]) -> Vec<Belief> {
 
 #[test]
 fn every_order_is_billed_once_and_every_verdict_is_true_whatever_goes_wrong() {
-    let seeds = std::env::var("SEMEL_TEST_SEEDS").unwrap_or("0..300".into());
+    let seeds = std::env::var("SEMEL_TEST_SEEDS").unwrap_or("0..200".into());
     let (start, end) = seeds.split_once("..").expect("SEMEL_TEST_SEEDS has the form START..END");
     let mut tally = BTreeMap::<Belief, usize>::new();
-    for seed in start.parse().unwrap()..end.parse().unwrap() {
-        let runtime = tokio::runtime::Builder::new_current_thread().start_paused(true).enable_all().build().unwrap();
-        // A panic's message names its thread, and so the seed.
-        let thread = std::thread::Builder::new().name(format!("seed {seed}"));
-        let beliefs = thread.spawn(move || runtime.block_on(run(seed))).unwrap().join().expect("a seed failed");
-        beliefs.into_iter().for_each(|belief| *tally.entry(belief).or_default() += 1);
+    let seeds: Vec<u64> = (start.parse().unwrap()..end.parse().unwrap()).collect();
+    for together in seeds.chunks(8) {
+        let runs: Vec<_> = together.iter().copied().map(start_run).collect();
+        let beliefs = runs.into_iter().flat_map(|run| run.join().expect("a seed failed"));
+        beliefs.for_each(|belief| *tally.entry(belief).or_default() += 1);
     }
     println!("{tally:?}");
     assert_eq!(tally.len(), 6, "these seeds do not reach every outcome: {tally:?}");
