@@ -5,13 +5,14 @@ pub use semel_client::{
     TopicPartition,
 };
 pub use semel_consumer::{
-    Batch, Committed, Consumer, ConsumerBuilder, Isolation, Message, Offsets, ResetPolicy, SeekTo,
+    Batch, Blocker, Committed, Consumer, ConsumerBuilder, Failure, Isolation, Message, Offsets, Order, ResetPolicy,
+    RunnerHandle, SeekTo, Status, WorkerPool,
 };
 pub use semel_producer::{Acks, Delivery, FailedBatch, Partitioner, Position, Producer, ProducerBuilder, RecordView};
 pub use semel_protocol::codec::Compression;
 #[cfg(feature = "testing")]
 pub use semel_testing as testing;
-pub use semel_transactions::{CommitError, Transaction, TransactionalProducer, TransactionalProducerBuilder};
+pub use semel_transactions::{CommitError, Pipeline, Transaction, TransactionalProducer, TransactionalProducerBuilder};
 
 /// Compiles the examples of the manual.
 #[cfg(doctest)]

@@ -125,6 +125,11 @@ pub fn cluster(client: &Client) -> &Cluster {
     &client.cluster
 }
 
+/// A handle to `cluster`.
+pub fn client_of(cluster: &Cluster) -> Client {
+    Client { cluster: cluster.clone() }
+}
+
 /// The environment that the builder's client will have.
 pub fn environment(builder: &ClientBuilder) -> &Environment {
     &builder.environment

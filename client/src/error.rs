@@ -36,6 +36,8 @@ pub enum ErrorKind {
     Misconfigured,
     /// Bytes that were read are not what they should be.
     Corrupt,
+    /// A runner has come to a record, or a state, that it must not pass without an operator.
+    Halted,
     /// The producer or consumer has been closed, or its runtime has shut down.
     Closed,
 }
@@ -141,6 +143,9 @@ pub trait ErrorExt: Sized {
     fn unanswered(self) -> Self;
     /// Whether this error or a cause of it is [`unanswered`](Self::unanswered).
     fn is_unanswered(&self) -> bool;
+
+    /// The kind of the innermost cause.
+    fn root_kind(&self) -> ErrorKind;
 }
 
 impl ErrorExt for Error {
@@ -189,6 +194,10 @@ impl ErrorExt for Error {
 
     fn is_unanswered(&self) -> bool {
         self.chain().any(|details| details.unanswered)
+    }
+
+    fn root_kind(&self) -> ErrorKind {
+        self.chain().last().map_or(self.kind(), |root| root.kind)
     }
 }
 

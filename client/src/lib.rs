@@ -27,7 +27,7 @@ pub use topic::TopicPartition;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::address::Address;
-    pub use crate::client::{cluster, environment, limit_to_kafka_2_8, with_environment};
+    pub use crate::client::{client_of, cluster, environment, limit_to_kafka_2_8, with_environment};
     pub use crate::cluster::{
         AutoCreate, Cluster, Coordinator, Link, PartitionMetadata, TopicLookup, TopicMetadata, TransactionVersion,
     };

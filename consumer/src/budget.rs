@@ -7,13 +7,13 @@ use tokio::sync::Notify;
 
 #[derive(Debug)]
 pub(crate) struct Budget {
-    limit: usize,
     ledger: Mutex<Ledger>,
     freed: Notify,
 }
 
 #[derive(Debug, Default)]
 struct Ledger {
+    limit: usize,
     used: usize,
     /// Whether a reservation was refused since bytes were last freed. Otherwise nobody needs waking.
     refused: bool,
@@ -21,17 +21,22 @@ struct Ledger {
 
 impl Budget {
     pub fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, ledger: Mutex::default(), freed: Notify::new() })
+        Arc::new(Self { ledger: Mutex::new(Ledger { limit, ..Ledger::default() }), freed: Notify::new() })
     }
 
     pub fn limit(&self) -> usize {
-        self.limit
+        self.ledger.lock().limit
+    }
+
+    /// Lowers the limit. What is reserved already stays so.
+    pub fn set_limit(&self, limit: usize) {
+        self.ledger.lock().limit = limit;
     }
 
     /// Sets bytes aside, if they fit.
     pub fn reserve(self: &Arc<Self>, bytes: usize) -> Option<Charge> {
         let mut ledger = self.ledger.lock();
-        if bytes > self.limit.saturating_sub(ledger.used) {
+        if bytes > ledger.limit.saturating_sub(ledger.used) {
             ledger.refused = true;
             return None;
         }

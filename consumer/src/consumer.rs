@@ -1,5 +1,6 @@
 //! The application's handle.
 
+use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use tokio::time::timeout;
 use crate::assignment::Slot;
 use crate::background::Finished;
 use crate::commit::{Reply, read_committed};
+use crate::fetch::find_ends;
 use crate::reader::Reader;
 use crate::shared::{Shared, State};
 use crate::{Batch, Committed, ConsumerBuilder, Message, Offsets, SeekTo, errors};
@@ -39,8 +41,8 @@ use crate::{Batch, Committed, ConsumerBuilder, Message, Offsets, SeekTo, errors}
 /// release a partition that the group wants to move. As a [`Stream`] it behaves like [`recv`](Self::recv), and never
 /// ends. Dropping it does what [`close`](Self::close) does, in the background.
 pub struct Consumer {
-    shared: Arc<Shared>,
-    reader: Reader,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) reader: Reader,
     finished: Finished,
 }
 
@@ -174,6 +176,24 @@ impl Consumer {
                 cause.unwrap_or_else(|| Error::new(ErrorKind::Unavailable, "no broker has answered the lookup"));
             Err(cause.context(format!("could not find the position in {patience:.1?}")).at(partition))
         })
+    }
+
+    /// How many offsets lie between each assigned partition's position and its end, which is asked of its leader now.
+    /// Transaction markers and aborted records have offsets too.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe: it changes nothing.
+    pub async fn lag(&mut self) -> Result<BTreeMap<TopicPartition, u64>, Error> {
+        let mut lag = BTreeMap::new();
+        for (partition, end) in find_ends(&self.shared).await? {
+            match self.position(&partition).await {
+                Ok(position) => _ = lag.insert(partition, u64::try_from(end.0 - position.0).unwrap_or(0)),
+                Err(error) if error.kind() == ErrorKind::Rebalanced => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(lag)
     }
 
     /// Makes the next message of an assigned partition come from elsewhere. It commits nothing.

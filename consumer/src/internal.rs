@@ -1,11 +1,16 @@
-//! What the transactions crate needs. Nothing here is stable.
+//! What the transactions and outbox crates need. Nothing here is stable.
 #![allow(missing_docs, reason = "the fields are those of a commit request")]
 
 use semel_client::{Error, Offset, TopicPartition};
 use semel_protocol::LeaderEpoch;
 
 use crate::Offsets;
+use crate::membership::{Member, Membership};
 use crate::offsets::Claim;
+pub use crate::pool::DeadLetterWriter;
+pub use crate::runner::{
+    Checkpoint, CommitMap, GroupLink, Ledger, Output, Runner, RunnerSettings, Settled, Settlement, Start,
+};
 
 /// Offsets, with the membership under which their oldest record was handed out.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,7 +21,6 @@ pub struct GroupOffsets {
     /// Empty for a manual assignment.
     pub member_id: String,
     pub instance_id: Option<String>,
-    /// Sorted by partition.
     pub partitions: Vec<PartitionOffset>,
 }
 
@@ -38,12 +42,12 @@ pub fn group_offsets(offsets: Offsets) -> Result<Option<GroupOffsets>, Error> {
         leader_epoch: progress.leader_epoch,
         metadata: progress.metadata,
     });
-    let member = membership.member().clone();
-    Ok(Some(GroupOffsets {
-        group,
-        generation: member.generation.0,
-        member_id: member.id,
-        instance_id: member.instance_id,
-        partitions: partitions.collect(),
-    }))
+    Ok(Some(GroupOffsets::new(group, &membership, partitions.collect())))
+}
+
+impl GroupOffsets {
+    pub(crate) fn new(group: String, membership: &Membership, partitions: Vec<PartitionOffset>) -> Self {
+        let Member { generation, id, instance_id } = membership.member().clone();
+        Self { group, generation: generation.0, member_id: id, instance_id, partitions }
+    }
 }

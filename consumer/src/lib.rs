@@ -17,7 +17,9 @@ mod group;
 mod membership;
 mod message;
 mod offsets;
+mod pool;
 mod reader;
+mod runner;
 mod settings;
 mod shared;
 
@@ -30,4 +32,6 @@ pub use commit::Committed;
 pub use consumer::Consumer;
 pub use message::Message;
 pub use offsets::Offsets;
+pub use pool::WorkerPool;
+pub use runner::{Blocker, Failure, Order, RunnerHandle, Status};
 pub use settings::{Isolation, ResetPolicy, SeekTo};

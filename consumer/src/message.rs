@@ -19,6 +19,20 @@ pub(crate) struct Source {
     pub membership: Arc<Membership>,
     pub header: BatchHeader,
     pub records: Bytes,
+    pub attempt: u32,
+}
+
+impl Source {
+    fn copy_of(&self, range: Range<usize>, attempt: u32) -> Arc<Self> {
+        let (partition, membership) = (self.partition.clone(), self.membership.clone());
+        Arc::new(Self {
+            partition,
+            membership,
+            records: Bytes::copy_from_slice(&self.records[range]),
+            attempt,
+            ..*self
+        })
+    }
 }
 
 /// A record that has been read. It is cheap to clone, and can outlive its consumer.
@@ -103,6 +117,13 @@ impl Message {
         self.headers().filter(|(key, _)| *key == name.as_bytes()).last()?.1
     }
 
+    /// Which call of its handler this is, counting from 1. It starts again when the record is read again, as by
+    /// another instance. Outside a runner it is 1.
+    #[inline]
+    pub fn attempt(&self) -> u32 {
+        self.source.attempt
+    }
+
     /// A record for `topic` with the same key, value and headers, which copies none of the values.
     ///
     /// The producer chooses its partition and time. Bytes of a header's name that are not UTF-8 become U+FFFD.
@@ -117,6 +138,23 @@ impl Message {
     #[inline]
     pub(crate) fn source(&self) -> &Source {
         &self.source
+    }
+
+    /// A copy that keeps only its own bytes alive.
+    pub(crate) fn detached(&self, attempt: u32) -> Self {
+        let range = self.span.fields_range();
+        Self { span: self.span.in_copy_from(range.start), source: self.source.copy_of(range, attempt) }
+    }
+
+    /// Like [`detached`](Self::detached), with one buffer for neighbours.
+    pub(crate) fn all_detached(messages: &[Self], attempt: u32) -> Vec<Self> {
+        let mut copies = Vec::with_capacity(messages.len());
+        for run in messages.chunk_by(|first, second| Arc::ptr_eq(&first.source, &second.source)) {
+            let (from, to) = (run[0].span.fields_range().start, run[run.len() - 1].span.fields_range().end);
+            let source = run[0].source.copy_of(from..to, attempt);
+            copies.extend(run.iter().map(|message| Self::new(source.clone(), message.span.in_copy_from(from))));
+        }
+        copies
     }
 
     /// The bytes of its key, value and headers.

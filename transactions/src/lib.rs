@@ -4,6 +4,7 @@
 
 mod builder;
 mod error;
+mod pipeline;
 mod producer;
 mod requests;
 mod session;
@@ -11,5 +12,6 @@ mod transaction;
 
 pub use builder::TransactionalProducerBuilder;
 pub use error::CommitError;
+pub use pipeline::Pipeline;
 pub use producer::TransactionalProducer;
 pub use transaction::Transaction;

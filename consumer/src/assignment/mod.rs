@@ -45,6 +45,8 @@ pub(crate) struct Assignment {
     any_finished: bool,
     any_failure: bool,
     released_since_claim: bool,
+    /// Whether a runner says when a revoked partition is finished. Otherwise, asking for more records says so.
+    has_runner: bool,
 }
 
 /// Ownership.
@@ -59,6 +61,7 @@ impl Assignment {
             any_finished: false,
             any_failure: false,
             released_since_claim: false,
+            has_runner: false,
         }
     }
 
@@ -103,15 +106,26 @@ impl Assignment {
 
     /// Lets revoked partitions go once the commits up to `round` are settled. Returns whether there were any.
     pub fn finish_revoked(&mut self, round: Round) -> bool {
-        if !std::mem::take(&mut self.any_revoking) {
-            return false;
+        !self.has_runner
+            && std::mem::take(&mut self.any_revoking)
+            && self.finish_where(round, |_, slot| slot.is_revoking())
+    }
+
+    pub fn hand_to_runner(&mut self) {
+        self.has_runner = true;
+    }
+
+    /// Shows `is_done` each partition that is not finished, and finishes those that it picks. Returns whether it did.
+    pub fn finish_where(&mut self, round: Round, mut is_done: impl FnMut(&TopicPartition, &mut Slot) -> bool) -> bool {
+        let mut any = false;
+        for (partition, slot) in &mut self.slots {
+            if !matches!(slot.stage, Stage::Finished(_)) && is_done(partition, slot) {
+                slot.void();
+                (slot.stage, any) = (Stage::Finished(round), true);
+            }
         }
-        for slot in self.slots.values_mut().filter(|slot| slot.stage == Stage::Revoking) {
-            slot.void();
-            slot.stage = Stage::Finished(round);
-        }
-        self.any_finished = true;
-        true
+        self.any_finished |= any;
+        any
     }
 
     /// Returns whether any partition went.
@@ -185,6 +199,10 @@ impl Assignment {
         let mut topics: Vec<_> = self.partitions().map(shared_topic).cloned().collect();
         topics.dedup();
         topics
+    }
+
+    pub fn asks(&self) -> Vec<Ask> {
+        self.slots.iter().map(|(partition, slot)| Ask { partition: partition.clone(), ticket: slot.ticket() }).collect()
     }
 
     /// What could be asked now. Partitions that have gone longest without records come first.

@@ -9,7 +9,7 @@ use super::Rules;
 use crate::commit::Round;
 use crate::errors::REST;
 use crate::membership::Tenure;
-use crate::{ResetPolicy, SeekTo};
+use crate::{Committed, ResetPolicy, SeekTo};
 
 /// Stamps the requests and buffers of a partition. Whatever has another stamp than its slot is void.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +36,9 @@ pub(crate) enum Listing {
 /// What the cluster said to a [`Need`].
 #[derive(Debug)]
 pub(crate) enum Answer {
-    /// The committed or listed offset, if there is one.
+    /// What the group has committed, if anything.
+    Committed(Option<Committed>),
+    /// The listed offset, if there is one.
     Found(Option<Offset>),
     /// `next` is where to fetch from now, unless what was fetched ends in a [`Stop`].
     Fetched {
@@ -126,6 +128,12 @@ pub(crate) struct Slot {
     last_reset: Option<Offset>,
     /// The incarnation of the topic that the position counts in.
     topic: TopicId,
+    /// The latest answer about the committed offset, until a runner takes it.
+    lookup: Option<Option<Committed>>,
+    /// Whether this tenure began with the topic being created again, and no runner has started on it.
+    is_reborn: bool,
+    /// Whether a position that is not in the log is an error, whatever the reset policy.
+    forbids_reset: bool,
 }
 
 impl Slot {
@@ -152,6 +160,9 @@ impl Slot {
             started: false,
             last_reset: None,
             topic: TopicId::NONE,
+            lookup: None,
+            is_reborn: false,
+            forbids_reset: false,
         }
     }
 
@@ -159,7 +170,31 @@ impl Slot {
         self.ticket
     }
 
-    pub(super) fn position(&self) -> Option<Offset> {
+    pub fn is_revoking(&self) -> bool {
+        self.stage == Stage::Revoking
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused
+    }
+
+    pub fn forbid_reset(&mut self, forbid: bool) {
+        self.forbids_reset = forbid;
+    }
+
+    /// Pauses, and looks up the committed offset afresh, for [`take_lookup`](Self::take_lookup).
+    pub fn start_over(&mut self) {
+        self.void();
+        let is_reborn = std::mem::take(&mut self.is_reborn);
+        (self.place, self.lookup) = if is_reborn { (self.origin, Some(None)) } else { (Place::Committed, None) };
+        (self.paused, self.forbids_reset) = (true, false);
+    }
+
+    pub fn take_lookup(&mut self) -> Option<Option<Committed>> {
+        self.lookup.take()
+    }
+
+    pub fn position(&self) -> Option<Offset> {
         match self.place {
             Place::At { position, .. } => Some(position),
             _ => None,
@@ -200,6 +235,10 @@ impl Slot {
         self.activity = Activity::Ready;
         let since = self.trouble.take().map_or(now, |trouble| trouble.since);
         match answer {
+            Answer::Committed(committed) => {
+                self.found(committed.as_ref().map(Committed::offset), since);
+                self.lookup = Some(committed);
+            }
             Answer::Found(offset) => self.found(offset, since),
             Answer::Fetched { topic, next } => {
                 self.topic = topic;
@@ -251,7 +290,7 @@ impl Slot {
     pub(super) fn stop(&mut self, stop: Stop, rules: &Rules, now: Instant) {
         self.void();
         let Some(position) = self.position() else { return };
-        match (stop, rules.reset_policy) {
+        match (stop, if self.forbids_reset { ResetPolicy::Fail } else { rules.reset_policy }) {
             (Stop::Unreadable(error), _) => self.rest(error, now),
             (Stop::OutOfRange, ResetPolicy::Earliest) => self.go_to(Place::Beginning),
             (Stop::OutOfRange, ResetPolicy::Latest) => {
@@ -300,7 +339,8 @@ impl Slot {
             ResetPolicy::Earliest | ResetPolicy::Latest => Place::Beginning,
             ResetPolicy::Fail => Place::Nowhere("the topic was deleted and created again"),
         };
-        *self = Self { stage: self.stage, paused: self.paused, ..Self::starting(tenure, place, place) };
+        *self =
+            Self { stage: self.stage, paused: self.paused, is_reborn: true, ..Self::starting(tenure, place, place) };
     }
 
     /// Voids everything that is buffered or in flight. Fetching goes on from the position.

@@ -21,7 +21,7 @@ const FIRST_VERSION: i16 = 2;
 pub(super) async fn committed(cluster: &Cluster, group: &Group, asks: Vec<Ask>) -> Answers {
     let partitions: Vec<_> = asks.iter().map(|ask| ask.partition.clone()).collect();
     let answers = read_committed(group, &partitions, cluster.deadline()).await.into_iter().map(|found| match found {
-        Ok(committed) => Answer::Found(committed.map(|committed| committed.offset())),
+        Ok(committed) => Answer::Committed(committed),
         Err(error) if error.code() == Some(ErrorCode::UNSTABLE_OFFSET_COMMIT) => Answer::Unstable(error),
         Err(error) => Answer::Failed(error.context(format!("could not read the offset of group {:?}", group.id))),
     });

@@ -4,6 +4,7 @@
 //! therefore name all of the broker's partitions, and an idle one never holds back a busy one.
 
 mod aborted;
+mod ends;
 mod lookup;
 mod piece;
 mod records;
@@ -21,6 +22,7 @@ use semel_client::internal::{AutoCreate, Backoff, Link, TopicLookup};
 use semel_client::{BrokerId, Error};
 use tokio::time::{Instant, sleep_until};
 
+pub(crate) use self::ends::find_ends;
 pub(crate) use self::piece::{Delivery, Piece, unreadable};
 use self::records::{Fetch, PARTITION_BYTES, Wanted};
 use self::routes::Routes;

@@ -63,15 +63,25 @@ impl Reader {
 
     /// Waits for one message, and adds those that are at hand.
     pub fn poll_batch(&mut self, context: &mut Context<'_>) -> Poll<Result<Batch, Error>> {
+        self.poll_batch_of(self.shared.settings.memory_limit, 0, context)
+    }
+
+    /// The batch ends once it has `max_size` bytes, with `overhead` added for each message.
+    pub fn poll_batch_of(
+        &mut self,
+        max_size: usize,
+        overhead: usize,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<Batch, Error>> {
         let first = ready!(self.poll_message(context))?;
-        let (max_len, max_size) = (self.shared.settings.max_batch_len, self.shared.settings.memory_limit);
-        let mut size = first.size();
+        let max_len = self.shared.settings.max_batch_len;
+        let mut size = first.size() + overhead;
         let mut messages = Vec::with_capacity(max_len.min(FIRST_CAPACITY));
         messages.push(first);
         while messages.len() < max_len && size < max_size {
             match self.next_in_piece() {
                 Some(message) => {
-                    size += message.size();
+                    size += message.size() + overhead;
                     messages.push(message);
                 }
                 None if self.try_next_piece() => {}

@@ -90,7 +90,8 @@ impl Reading {
         let records = records.inspect_err(|error| self.stop_in(&batch, error)).ok()?;
         let decompressed = (header.compression != Compression::None).then(|| unpacker.budget.charge(records.len()));
         let (partition, tenure) = (self.piece.ask.partition.clone(), self.piece.ask.ticket.tenure);
-        let source = Arc::new(Source { partition, tenure, membership: self.membership.clone(), header, records });
+        let source =
+            Arc::new(Source { partition, tenure, membership: self.membership.clone(), header, records, attempt: 1 });
         self.open = Some(Open { cursor: batch.cursor(), batch, source, _decompressed: decompressed });
         Some(())
     }

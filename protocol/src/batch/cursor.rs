@@ -157,6 +157,24 @@ impl RecordSpan {
         self.headers.range()
     }
 
+    /// Where the key, the value and the headers lie, with at least one byte before them.
+    #[inline]
+    pub fn fields_range(&self) -> Range<usize> {
+        let first = self.key_range().or(self.value_range()).unwrap_or(self.headers_range());
+        first.start - 1..self.headers.end as usize
+    }
+
+    /// This record's span in a copy that starts at `from`, which must not be past [`Self::fields_range`]'s start.
+    #[inline]
+    #[must_use]
+    pub fn in_copy_from(self, from: usize) -> Self {
+        let shift = |extent: Extent| match extent.nullable() {
+            Some(_) => Extent { start: extent.start - from as u32, end: extent.end - from as u32 },
+            None => extent,
+        };
+        Self { key: shift(self.key), value: shift(self.value), headers: shift(self.headers), ..self }
+    }
+
     /// The key, unless it is null.
     #[inline]
     pub fn key<'a>(&self, records: &'a [u8]) -> Option<&'a [u8]> {

@@ -1,0 +1,155 @@
+//! Keeps the scheduler's tracks in step with the consumer's partitions.
+
+use std::time::Duration;
+
+use semel_client::internal::ErrorExt;
+use semel_client::{Error, ErrorKind, Offset, TopicPartition};
+use tokio::time::Instant;
+
+use super::board::BoardState;
+use super::scheduler::{Phase, Scheduler, TrackId};
+use crate::SeekTo;
+use crate::assignment::Slot;
+
+/// How long after a drain's deadline its last commit is still tried.
+pub(super) const LAST_COMMIT: Duration = Duration::from_secs(5);
+/// A seek costs a round trip and what was fetched ahead, so fewer finished records than this are read and dropped.
+const WORTH_A_SEEK: i64 = 10_000;
+
+/// One pass over the partitions.
+pub(super) struct Custody<'a> {
+    pub board: &'a mut BoardState,
+    pub is_exact: bool,
+    pub now: Instant,
+    /// When a drain next needs a look.
+    pub alarm: Option<Instant>,
+    /// Whether the consumer's task has something new to act on.
+    pub has_changed: bool,
+}
+
+impl Custody<'_> {
+    /// Returns whether the partition is being revoked, and the runner is done with it.
+    pub fn tend(&mut self, partition: &TopicPartition, slot: &mut Slot) -> bool {
+        let scheduler = &mut self.board.scheduler;
+        let id = match scheduler.track_ids.get(partition) {
+            Some(id) => *id,
+            None if slot.is_revoking() || scheduler.stops_at.is_some() => {
+                self.set_paused(slot, true);
+                return slot.is_revoking();
+            }
+            None => {
+                slot.start_over();
+                self.has_changed = true;
+                scheduler.open_track(partition, slot.ticket().tenure)
+            }
+        };
+        self.follow(id, slot);
+        self.drain(id, slot.is_revoking()) && slot.is_revoking()
+    }
+
+    fn set_paused(&mut self, slot: &mut Slot, paused: bool) {
+        self.has_changed |= slot.is_paused() != paused;
+        slot.set_paused(paused);
+    }
+
+    fn follow(&mut self, id: TrackId, slot: &mut Slot) {
+        let scheduler = &mut self.board.scheduler;
+        let Some(track) = scheduler.tracks.get_mut(&id) else { return };
+        if let Some(committed) = (track.phase == Phase::LookingUp).then(|| slot.take_lookup()).flatten() {
+            track.phase = Phase::Loading;
+            scheduler.loads.push_back((id, committed));
+            scheduler.rouse_committer = true;
+        }
+        let paused = !track.wants_records();
+        if track.phase == Phase::Active {
+            let is_far = |wanted: &Offset| track.backlog.position().is_some_and(|at| wanted.0 - at.0 >= WORTH_A_SEEK);
+            if let Some(offset) = track.seek.take().or(track.backlog.next_wanted().filter(is_far)) {
+                slot.seek(SeekTo::Offset(offset));
+                self.has_changed = true;
+            }
+            slot.forbid_reset(track.backlog.first_unread().is_some() || track.backlog.next_wanted().is_some());
+            // Markers and aborted records move the position without a message.
+            if let Some(position) = slot.position().filter(|position| Some(*position) != track.backlog.position())
+                && check_continuity(scheduler, id, position, self.is_exact)
+                && let Some(track) = scheduler.tracks.get_mut(&id)
+            {
+                track.backlog.advance(position);
+                scheduler.rouse_committer |= !std::mem::replace(&mut track.is_dirty, true);
+                scheduler.offer(id);
+            }
+        }
+        self.set_paused(slot, paused);
+    }
+
+    /// Returns whether the track has been given up.
+    fn drain(&mut self, id: TrackId, is_revoking: bool) -> bool {
+        let BoardState { scheduler, crew, commit_trouble, .. } = &mut *self.board;
+        let Some(track) = scheduler.tracks.get_mut(&id) else { return true };
+        if !is_revoking && scheduler.stops_at.is_none() {
+            // The group may change its mind.
+            if track.drains_until.take().is_some() {
+                track.is_cut_off = false;
+                scheduler.rouse_steward = true;
+                scheduler.offer(id);
+            }
+            return false;
+        }
+        let deadline = *track.drains_until.get_or_insert(self.now + scheduler.settings.drain_timeout);
+        if self.now >= deadline && !std::mem::replace(&mut track.is_cut_off, true) {
+            crew.cancel(|job| job.track == id);
+        }
+        let (track, is_overdue) = (&scheduler.tracks[&id], self.now >= deadline + LAST_COMMIT);
+        let is_drained = scheduler.is_drained(track);
+        // A partition must not come back to this runner while a commit for it could still succeed.
+        if is_drained && !track.is_settling && (!track.is_dirty || (is_overdue && is_revoking)) {
+            if track.is_dirty {
+                let cause = commit_trouble.as_ref().map(|(_, error)| error.to_string());
+                tracing::warn!(partition = %track.partition, cause, "giving up a partition without its last commit");
+            }
+            scheduler.forget(id);
+            return true;
+        }
+        scheduler.rouse_committer |= is_drained && track.is_dirty;
+        let next_look = if self.now < deadline { deadline } else { deadline + LAST_COMMIT };
+        self.alarm = self.alarm.into_iter().chain((!is_overdue).then_some(next_look)).min();
+        false
+    }
+}
+
+/// Whether the track can go on at `offset`. If the log has gone backwards, an inexact runner starts afresh there.
+pub(super) fn check_continuity(scheduler: &mut Scheduler, id: TrackId, offset: Offset, is_exact: bool) -> bool {
+    let Some(track) = scheduler.tracks.get(&id) else { return false };
+    let Some(position) = track.backlog.position().filter(|position| offset < *position) else { return true };
+    let (partition, tenure) = (track.partition.clone(), track.tenure);
+    let what = format!("the log has gone back from offset {position} to {offset}, as after an unclean leader election");
+    if is_exact {
+        let remedy = "records that were handled are gone, and others may have their offsets; reset the group's offset";
+        scheduler.halt(Error::new(ErrorKind::Halted, format!("{what}: {remedy}")).at(&partition));
+        return false;
+    }
+    tracing::warn!(%partition, "{what}");
+    scheduler.forget(id);
+    let successor = scheduler.open_track(&partition, tenure);
+    scheduler.activate(successor, None, super::ledger::Start { offset: Some(offset), map: None });
+    false
+}
+
+/// Acts on the consumer's word that a partition's position is not in the log.
+pub(super) fn handle_out_of_range(scheduler: &mut Scheduler, partition: &TopicPartition, error: Error) {
+    let Some(track) = scheduler.track_ids.get(partition).and_then(|id| scheduler.tracks.get_mut(id)) else { return };
+    match (track.phase, track.backlog.next_wanted(), track.backlog.first_unread()) {
+        // The consumer reports it again if it still holds.
+        (Phase::LookingUp | Phase::Loading, ..) => {}
+        // Only finished records lie between.
+        (_, Some(wanted), _) => track.seek = Some(wanted),
+        (_, None, Some(lost)) => {
+            let message = format!(
+                "the unfinished record at offset {lost} is no longer in the log; skip it, or reset the group's offset"
+            );
+            if !scheduler.skip_lost(partition, lost) {
+                scheduler.halt(Error::new(ErrorKind::Halted, message).at(partition));
+            }
+        }
+        (_, None, None) => scheduler.halt(error),
+    }
+}

@@ -1,0 +1,159 @@
+//! The one way in which runners differ: where progress is kept.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use semel_client::internal::{Cluster, ErrorExt};
+use semel_client::{Error, ErrorKind, Offset, Record, TopicPartition};
+use semel_protocol::LeaderEpoch;
+use tokio::sync::oneshot;
+
+use super::map::CommitMap;
+use super::scheduler::{JobId, Progress, Track, TrackId};
+use crate::internal::{GroupOffsets, PartitionOffset};
+use crate::membership::Tenure;
+use crate::shared::Shared;
+use crate::{Committed, errors, offsets};
+
+/// Loads and settles progress. Its methods are called one at a time.
+#[async_trait]
+pub trait Ledger: Send + 'static {
+    /// Whether a record must not be handled again once its result is stored. If not, a log that has gone backwards is
+    /// read again, where otherwise the runner halts.
+    const IS_EXACT: bool;
+
+    /// Gets ready, at the start and after [`Settled::Unknown`]. It is called again while it fails as `Unavailable`.
+    async fn open(&mut self, group: &GroupLink) -> Result<(), Error>;
+
+    /// Where to start a partition for which the group has `committed`. It is called again while it fails as
+    /// `Unavailable`.
+    async fn load(&mut self, partition: &TopicPartition, committed: Option<&Committed>) -> Result<Start, Error>;
+
+    /// Stores outputs and checkpoints. It removes any outputs that must not be stored again.
+    async fn settle(&mut self, settlement: &mut Settlement, group: &GroupLink) -> Settled;
+}
+
+/// Where a partition's work resumes.
+#[derive(Debug)]
+pub struct Start {
+    /// `None` leaves it to the reset policy.
+    pub offset: Option<Offset>,
+    /// What lies past `offset`.
+    pub map: Option<CommitMap>,
+}
+
+impl Start {
+    /// At the committed offset, with its map.
+    pub fn resuming(committed: Option<&Committed>) -> Result<Self, Error> {
+        let map = committed.map(|committed| CommitMap::decode(committed.offset(), committed.metadata()));
+        Ok(Self { offset: committed.map(Committed::offset), map: map.transpose()?.flatten() })
+    }
+}
+
+/// Outputs, and the progress that they amount to.
+#[derive(Debug)]
+pub struct Settlement {
+    /// In the order in which their handlers finished.
+    pub outputs: Vec<Output>,
+    /// One for each partition that has made progress, even if its offset has not moved.
+    pub checkpoints: Vec<Checkpoint>,
+}
+
+/// What one call of a handler returned, or the dead letter that takes its place.
+#[derive(Debug)]
+pub struct Output {
+    /// Never empty.
+    pub records: Vec<Record<'static>>,
+    /// If such a one is rejected, nothing can take its place.
+    pub is_dead_letter: bool,
+    pub(super) job: JobId,
+    pub(super) last: Offset,
+    pub(super) bytes: usize,
+}
+
+/// One partition's progress.
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    /// Which partition.
+    pub partition: TopicPartition,
+    /// The lowest unfinished offset.
+    pub offset: Offset,
+    /// The commit map, if any record past `offset` is finished.
+    pub metadata: Option<String>,
+    leader_epoch: LeaderEpoch,
+    tenure: Tenure,
+    pub(super) track: TrackId,
+}
+
+impl Checkpoint {
+    pub(super) fn new(id: TrackId, track: &Track, Progress { offset, leader_epoch, map }: Progress) -> Self {
+        let (partition, metadata) = (track.partition.clone(), map.as_ref().map(CommitMap::encode));
+        Self { partition, offset, metadata, leader_epoch, tenure: track.tenure, track: id }
+    }
+}
+
+/// What became of a settlement.
+#[derive(Debug)]
+pub enum Settled {
+    /// All of it is stored.
+    Stored,
+    /// It can be tried again.
+    NotStored(Error),
+    /// None of it is stored, and the outputs at these indexes never can be.
+    Rejected(Vec<(usize, Error)>),
+    /// Only loading every partition again can tell.
+    Unknown(Error),
+    /// The runner cannot go on.
+    Halt(Error),
+}
+
+/// A ledger's way to the consumer's group.
+pub struct GroupLink(pub(super) Arc<Shared>);
+
+impl GroupLink {
+    /// The consumer's cluster.
+    pub fn cluster(&self) -> &Cluster {
+        &self.0.cluster
+    }
+
+    /// Commits as the consumer does: only for partitions that it has owned throughout.
+    pub async fn commit(&self, checkpoints: &[Checkpoint]) -> Result<(), Error> {
+        let progress = |checkpoint: &Checkpoint| {
+            let Checkpoint { partition, offset, metadata, leader_epoch, tenure, .. } = checkpoint.clone();
+            (partition, offsets::Progress { tenure, offset, leader_epoch, metadata })
+        };
+        let partitions: BTreeMap<_, _> = checkpoints.iter().map(progress).collect();
+        let (reply, outcome) = oneshot::channel();
+        {
+            let mut state = self.0.lock();
+            state.check_running()?;
+            state.commits.push(partitions, Some(reply));
+        }
+        self.0.wake_committer.notify_one();
+        outcome.await.unwrap_or_else(|_| Err(errors::stopped()))
+    }
+
+    /// Offsets for a transaction, if every partition has been owned throughout.
+    ///
+    /// A coordinator checks the generation and not who owns a partition, so both are read in one step: if a partition
+    /// moves afterwards, the generation is stale by then.
+    pub fn claim(&self, checkpoints: &[Checkpoint]) -> Result<GroupOffsets, Error> {
+        let state = self.0.lock();
+        if let Some(lost) = checkpoints.iter().find(|each| !state.assignment.owns(&each.partition, each.tenure)) {
+            return Err(Error::new(ErrorKind::Rebalanced, "the partition was lost").at(&lost.partition));
+        }
+        let offset = |checkpoint: &Checkpoint| {
+            let Checkpoint { partition, offset, metadata, leader_epoch, .. } = checkpoint.clone();
+            PartitionOffset { partition, offset, leader_epoch, metadata }
+        };
+        let group = state.membership.group().ok_or_else(errors::no_group)?.to_owned();
+        Ok(GroupOffsets::new(group, &state.membership, checkpoints.iter().map(offset).collect()))
+    }
+}
+
+impl std::fmt::Debug for GroupLink {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("GroupLink").field(&self.0.settings.group).finish()
+    }
+}

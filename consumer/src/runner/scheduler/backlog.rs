@@ -1,0 +1,246 @@
+//! One partition's unfinished records: which may start, and what may be committed.
+
+use std::cmp::Reverse;
+use std::collections::hash_map::Entry as Slot;
+use std::collections::{BTreeMap, BinaryHeap, HashMap, VecDeque};
+
+use semel_client::Offset;
+use semel_protocol::LeaderEpoch;
+use tokio::time::Instant;
+
+use crate::runner::map::{self, CommitMap};
+use crate::runner::work::{Lane, Work};
+
+/// One call's worth of records, known by the first one's offset.
+#[derive(Debug)]
+pub(in crate::runner) struct Entry {
+    pub work: Work,
+    pub arrived: Instant,
+    pub attempts: u32,
+    pub last_failure: Option<String>,
+    /// Set while it waits to be tried again.
+    pub rests_until: Option<Instant>,
+    cost: usize,
+    lane: Option<Lane>,
+    next_in_lane: Option<Offset>,
+    /// How many entries past the reach came before it, ever.
+    serial: u64,
+}
+
+#[derive(Debug, Default)]
+pub(in crate::runner) struct Backlog {
+    entries: BTreeMap<Offset, Entry>,
+    /// What an earlier owner left unfinished, and that has not been read again. All of it lies past `entries`.
+    unread: VecDeque<Offset>,
+    /// The last entry of each lane that has any.
+    lane_ends: HashMap<Lane, Offset>,
+    /// Entries at the head of their lanes that are neither running nor resting, with their serials.
+    ready: BinaryHeap<Reverse<(Offset, u64)>>,
+    /// Everything below this has been read. It is unknown at first, without a committed offset.
+    position: Option<Offset>,
+    /// The last record that was read, and its leader epoch.
+    latest: Option<(Offset, LeaderEpoch)>,
+    /// Just past the highest finished record.
+    mark: Offset,
+    /// Just past the highest record ever started, and so the furthest that the mark can get without another start.
+    reach: Offset,
+    /// How many entries and unread records lie below the reach.
+    listed: usize,
+    /// The serials of the first entry past the reach, and of the next to come.
+    serials: (u64, u64),
+    cost: usize,
+}
+
+/// What a commit stores for one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(in crate::runner) struct Progress {
+    pub offset: Offset,
+    pub leader_epoch: LeaderEpoch,
+    pub map: Option<CommitMap>,
+}
+
+impl Backlog {
+    pub fn starting_at(position: Option<Offset>, map: Option<CommitMap>) -> Self {
+        let CommitMap { unfinished, mark } = map.unwrap_or(CommitMap { unfinished: Vec::new(), mark: Offset(0) });
+        Self { position, mark, reach: mark, listed: unfinished.len(), unread: unfinished.into(), ..Self::default() }
+    }
+
+    pub fn cost(&self) -> usize {
+        self.cost
+    }
+
+    pub fn position(&self) -> Option<Offset> {
+        self.position
+    }
+
+    pub fn oldest(&self) -> Option<&Entry> {
+        self.entries.values().next()
+    }
+
+    pub fn get_mut(&mut self, offset: Offset) -> Option<&mut Entry> {
+        self.entries.get_mut(&offset)
+    }
+
+    /// The entry that would hold the record at `offset`.
+    pub fn holder_of(&self, offset: Offset) -> Option<Offset> {
+        let (first, entry) = self.entries.range(..=offset).next_back()?;
+        (offset <= entry.work.last().offset()).then_some(*first)
+    }
+
+    pub fn first_unread(&self) -> Option<Offset> {
+        self.unread.front().copied()
+    }
+
+    /// The next offset that is worth reading, while the earlier owner's range lasts.
+    pub fn next_wanted(&self) -> Option<Offset> {
+        self.first_unread().or(Some(self.mark)).filter(|wanted| Some(*wanted) > self.position)
+    }
+
+    /// The unfinished records, and the offset from which none has been read or finished.
+    pub fn remainder(&self) -> Option<(usize, Offset)> {
+        let held: usize = self.entries.values().map(|entry| entry.work.messages().len()).sum();
+        Some((held + self.unread.len(), self.position?.max(self.mark)))
+    }
+
+    /// Notes that the log has no further record below `position`. Listed ones that it lacks were compacted away.
+    pub fn advance(&mut self, position: Offset) {
+        self.position = Some(position);
+        while self.unread.pop_front_if(|unread| *unread < position).is_some() {
+            self.listed -= 1;
+        }
+    }
+
+    /// Takes in records that lie at or past the position, less those that an earlier owner finished.
+    pub fn admit(&mut self, mut work: Work, lane: Option<Lane>, now: Instant) {
+        let (last, is_listed) = (work.last(), work.first().offset() < self.mark);
+        let end = Offset(last.offset().0 + 1);
+        self.latest = Some((last.offset(), last.source().header.leader_epoch));
+        let is_unfinished = |offset| offset >= self.mark || self.unread.binary_search(&offset).is_ok();
+        let has_any = match &mut work {
+            _ if !is_listed => true,
+            Work::One(message) => is_unfinished(message.offset()),
+            Work::Many(messages) => {
+                messages.retain(|message| is_unfinished(message.offset()));
+                !messages.is_empty()
+            }
+        };
+        self.advance(end);
+        if has_any {
+            self.insert(work, lane, now);
+        }
+    }
+
+    fn insert(&mut self, work: Work, lane: Option<Lane>, arrived: Instant) {
+        let (offset, cost, serial) = (work.first().offset(), work.cost(), self.serials.1);
+        if offset < self.reach {
+            self.listed += 1;
+        } else {
+            self.serials.1 += 1;
+        }
+        self.cost += cost;
+        match lane.and_then(|lane| self.lane_ends.insert(lane, offset)).and_then(|end| self.entries.get_mut(&end)) {
+            Some(predecessor) => predecessor.next_in_lane = Some(offset),
+            None => self.ready.push(Reverse((offset, serial))),
+        }
+        let (attempts, last_failure, rests_until, next_in_lane) = (0, None, None, None);
+        self.entries.insert(
+            offset,
+            Entry { work, arrived, attempts, last_failure, rests_until, cost, lane, next_in_lane, serial },
+        );
+    }
+
+    /// Whether the lowest ready entry may start. One that raises the reach needs `leeway`.
+    pub fn can_start(&self, leeway: Leeway) -> bool {
+        let Some(&Reverse((offset, serial))) = self.ready.peek() else { return false };
+        match leeway {
+            _ if offset < self.reach => true,
+            Leeway::None => false,
+            Leeway::Unlimited => true,
+            Leeway::MapSize(characters) => {
+                let base = self.entries.keys().next().unwrap_or(&offset);
+                map::fits(self.listed + self.newly_listed(serial), offset.0 + 1 - base.0, characters)
+            }
+        }
+    }
+
+    /// Nothing past the reach has finished, so the serials there have no gaps.
+    fn newly_listed(&self, serial: u64) -> usize {
+        (serial + 1).saturating_sub(self.serials.0) as usize
+    }
+
+    /// Takes the entry that [`can_start`](Self::can_start) allowed.
+    pub fn start(&mut self) -> Option<(Offset, &mut Entry)> {
+        let Reverse((offset, serial)) = self.ready.pop()?;
+        if offset >= self.reach {
+            self.listed += self.newly_listed(serial);
+            self.serials.0 = self.serials.0.max(serial + 1);
+        }
+        let entry = self.entries.get_mut(&offset)?;
+        self.reach = self.reach.max(Offset(entry.work.last().offset().0 + 1));
+        Some((offset, entry))
+    }
+
+    /// Lets an entry that was started start again.
+    pub fn make_ready(&mut self, offset: Offset) {
+        if let Some(entry) = self.entries.get_mut(&offset) {
+            entry.rests_until = None;
+            self.ready.push(Reverse((offset, entry.serial)));
+        }
+    }
+
+    /// Halves an entry that was started, and makes the first half ready. Returns `false` for a single record.
+    pub fn split(&mut self, offset: Offset) -> bool {
+        let Some(first) = self.entries.get_mut(&offset) else { return false };
+        let Some(work) = first.work.split_off() else { return false };
+        let (second_offset, cost) = (work.first().offset(), first.cost / 2);
+        first.cost -= cost;
+        let next_in_lane = first.next_in_lane.replace(second_offset);
+        if let (None, Some(lane)) = (next_in_lane, first.lane) {
+            self.lane_ends.insert(lane, second_offset);
+        }
+        let second = Entry { work, last_failure: None, rests_until: None, cost, next_in_lane, ..*first };
+        self.entries.insert(second_offset, second);
+        self.listed += 1;
+        self.make_ready(offset);
+        true
+    }
+
+    /// Removes an entry that was started, which lets the next in its lane start.
+    pub fn finish(&mut self, offset: Offset) -> Option<Work> {
+        let entry = self.entries.remove(&offset)?;
+        self.mark = self.mark.max(Offset(entry.work.last().offset().0 + 1));
+        self.listed -= 1;
+        self.cost -= entry.cost;
+        match (entry.next_in_lane, entry.lane.map(|lane| self.lane_ends.entry(lane))) {
+            (Some(next), _) => self.make_ready(next),
+            (None, Some(Slot::Occupied(lane))) => _ = lane.remove(),
+            (None, _) => {}
+        }
+        Some(entry.work)
+    }
+
+    /// The lowest unfinished offset, with the map of what lies past it.
+    pub fn progress(&self) -> Option<Progress> {
+        let unfinished =
+            || self.entries.values().flat_map(|entry| entry.work.offsets()).chain(self.unread.iter().copied());
+        let offset = unfinished().next().unwrap_or(self.position?.max(self.mark));
+        let map = (offset < self.mark).then(|| CommitMap {
+            unfinished: unfinished().take_while(|offset| *offset < self.mark).collect(),
+            mark: self.mark,
+        });
+        // Past the last record read, its epoch may have ended, which would look like a truncation.
+        let epoch = self.latest.filter(|(latest, _)| offset.0 <= latest.0 + 1).map(|(_, epoch)| epoch);
+        Some(Progress { offset, leader_epoch: epoch.unwrap_or(LeaderEpoch::NONE), map })
+    }
+}
+
+/// How far past the reach a record may start.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::runner) enum Leeway {
+    /// Not at all, so that a drain leaves no map.
+    None,
+    /// As far as a map of this many characters can list.
+    MapSize(usize),
+    /// Records finish in order, and leave no map.
+    Unlimited,
+}

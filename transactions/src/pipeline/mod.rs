@@ -1,0 +1,145 @@
+//! The runner that stores its outputs and its progress in one Kafka transaction.
+
+mod ledger;
+
+use std::time::Duration;
+
+use semel_client::internal::cluster;
+use semel_client::{Client, Error, Record};
+use semel_consumer::internal::{Runner, RunnerSettings};
+use semel_consumer::{Batch, Consumer, ConsumerBuilder, Failure, Message, runner_methods};
+use semel_producer::{Producer, ProducerBuilder};
+
+use self::ledger::TransactionLedger;
+use crate::TransactionalProducer;
+
+/// Turns records into other records exactly once, in parallel, and in order within each key.
+///
+/// Handlers return their outputs, and one committer writes those with the input's offsets in a transaction, at most
+/// every 20 ms. So a slow handler holds no transaction open, and other keys' outputs stay visible. A handler can run
+/// twice for a record: it is its output that `read_committed` readers see once.
+///
+/// ```no_run
+/// # use semel_client::Record;
+/// # use semel_transactions::Pipeline;
+/// # async fn invoice_for(_: Option<&[u8]>) -> std::io::Result<Vec<u8>> { Ok(Vec::new()) }
+/// # async fn example(client: semel_client::Client, shutdown: impl Future) -> Result<(), semel_client::Error> {
+/// Pipeline::new(&client, "billing")
+///     .input(["orders"])
+///     .concurrency(256)
+///     .run(
+///         |order| async move {
+///             let invoice = invoice_for(order.value()).await?;
+///             Ok(vec![Record::to("invoices").key(order.key_bytes()).value(invoice)])
+///         },
+///         shutdown,
+///     )
+///     .await
+/// # }
+/// ```
+#[derive(Debug)]
+#[must_use = "a pipeline does nothing until it runs"]
+pub struct Pipeline {
+    ends: Ends,
+    runner: Runner,
+}
+
+/// How a pipeline reads and writes.
+#[derive(Debug)]
+struct Ends {
+    client: Client,
+    group: String,
+    consumer: ConsumerBuilder,
+    producer: ProducerBuilder,
+    transaction_timeout: Duration,
+}
+
+impl Pipeline {
+    /// Instances with the same `group` share the input's partitions.
+    pub fn new(client: &Client, group: impl Into<String>) -> Self {
+        let (consumer, producer) = (Consumer::builder(client), Producer::builder(client));
+        let transaction_timeout = Duration::from_secs(10);
+        let ends = Ends { client: client.clone(), group: group.into(), consumer, producer, transaction_timeout };
+        Self { ends, runner: Runner::new(RunnerSettings::committing_every(Duration::from_millis(20))) }
+    }
+
+    /// Adds topics to read.
+    pub fn input(self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.consumer(|consumer| consumer.subscribe(topics))
+    }
+
+    /// Changes how the input is read. The consumer's `memory_limit` covers fetches, waiting records and outputs.
+    pub fn consumer(mut self, change: impl FnOnce(ConsumerBuilder) -> ConsumerBuilder) -> Self {
+        self.ends.consumer = change(self.ends.consumer);
+        self
+    }
+
+    /// Changes how the output is batched, compressed and partitioned.
+    pub fn producer(mut self, change: impl FnOnce(ProducerBuilder) -> ProducerBuilder) -> Self {
+        self.ends.producer = change(self.ends.producer);
+        self
+    }
+
+    /// How long the cluster lets one commit take. Handlers are not bound by it. Default: 10 s.
+    ///
+    /// When an instance dies in mid-commit, its partitions and the readers of its output wait this long, and up to 10 s
+    /// more.
+    pub fn transaction_timeout(mut self, timeout: Duration) -> Self {
+        self.ends.transaction_timeout = timeout;
+        self
+    }
+
+    runner_methods!();
+
+    /// Calls `handler` for each record until `shutdown` completes, then drains, commits and leaves the group.
+    ///
+    /// It recovers by itself from outages, rebalances, aborts and commits whose outcome is unknown. It returns an error
+    /// only when it halts: at a permanent failure, a refused setting, or a log or commit map that cannot be trusted.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future cancels the running handlers and skips the last commit. No output is lost or repeated.
+    pub async fn run<Handling>(
+        self,
+        handler: impl Fn(Message) -> Handling + Send + Sync + 'static,
+        shutdown: impl Future,
+    ) -> Result<(), Error>
+    where
+        Handling: Future<Output = Result<Vec<Record<'static>>, Failure>> + Send + 'static,
+    {
+        let parts = self.ends.open(&self.runner.settings).await;
+        self.runner.run_each(parts, handler, shutdown).await
+    }
+
+    /// Like [`run`](Self::run), for cheap transforms: `handler` gets consecutive records of one partition, up to the
+    /// consumer's `max_batch_len`, and each partition has one batch in hand at a time.
+    ///
+    /// A batch that fails for good is halved until the record at fault stands alone.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`run`](Self::run).
+    pub async fn run_batches<Handling>(
+        self,
+        handler: impl Fn(Batch) -> Handling + Send + Sync + 'static,
+        shutdown: impl Future,
+    ) -> Result<(), Error>
+    where
+        Handling: Future<Output = Result<Vec<Record<'static>>, Failure>> + Send + 'static,
+    {
+        let parts = self.ends.open(&self.runner.settings).await;
+        self.runner.run_batches(parts, handler, shutdown).await
+    }
+}
+
+impl Ends {
+    async fn open(self, settings: &RunnerSettings) -> Result<(Consumer, TransactionLedger), Error> {
+        let Self { client, group, consumer, producer, transaction_timeout } = self;
+        let consumer = consumer.group(&group).build().await?;
+        let suffix = format!("{:016x}", cluster(&client).environment().random());
+        let producer = TransactionalProducer::builder(&client, format!("{group}-{suffix}"))
+            .transaction_timeout(transaction_timeout)
+            .producer(|_| producer);
+        Ok((consumer, TransactionLedger::new(producer, settings.max_commit_map_size)))
+    }
+}
