@@ -114,7 +114,11 @@ enum Held<'a> {
     Borrowed(&'a [u8]),
     Owned(Vec<u8>),
     Shared(Bytes),
+    /// Numbers and UUIDs are common keys, and are not worth an allocation.
+    Inline([u8; INLINE], u8),
 }
+
+const INLINE: usize = 24;
 
 impl Payload<'_> {
     /// No bytes at all, which differs from zero bytes.
@@ -128,6 +132,7 @@ impl Payload<'_> {
             Held::Borrowed(bytes) => Some(bytes),
             Held::Owned(bytes) => Some(bytes),
             Held::Shared(bytes) => Some(bytes),
+            Held::Inline(bytes, len) => Some(&bytes[..usize::from(*len)]),
         }
     }
 
@@ -137,6 +142,7 @@ impl Payload<'_> {
             Held::Borrowed(bytes) => Held::Owned(bytes.to_vec()),
             Held::Owned(bytes) => Held::Owned(bytes),
             Held::Shared(bytes) => Held::Shared(bytes),
+            Held::Inline(bytes, len) => Held::Inline(bytes, len),
         })
     }
 }
@@ -173,7 +179,12 @@ impl From<String> for Payload<'_> {
 impl<const N: usize> From<[u8; N]> for Payload<'_> {
     #[inline]
     fn from(bytes: [u8; N]) -> Self {
-        bytes.to_vec().into()
+        let mut inline = [0; INLINE];
+        match inline.get_mut(..N) {
+            Some(room) => room.copy_from_slice(&bytes),
+            None => return bytes.to_vec().into(),
+        }
+        Self(Held::Inline(inline, N as u8))
     }
 }
 

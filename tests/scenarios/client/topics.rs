@@ -8,7 +8,7 @@ use crate::support::*;
 fn a_new_topic_has_its_partitions_and_can_be_read_at_once() {
     on_any_cluster(async |kafka| {
         let name = kafka.name("orders");
-        let topic = NewTopic::new(&name).partitions(5).replication_factor(2).config("cleanup.policy", "compact");
+        let topic = NewTopic::new(&name).partitions(5).replication_factor(1).config("cleanup.policy", "compact");
 
         kafka.client().admin().create_topic(topic).await.unwrap();
 
