@@ -26,10 +26,8 @@ pub(super) struct BoardState {
     pub consumer: Weak<Shared>,
     /// Why the latest commits have failed, and since when.
     pub commit_trouble: Option<(Instant, Error)>,
-    /// An outage that the consumer has reported, with no record since.
-    pub read_trouble: Option<Error>,
-    /// The number of finished jobs, and when it was first seen.
-    pub pace: Option<(u64, Instant)>,
+    /// An outage that the consumer has reported, with no record since, and when it is over unless reported again.
+    pub read_trouble: Option<(Instant, Error)>,
 }
 
 #[derive(Clone, Debug)]
@@ -51,7 +49,6 @@ impl Board {
             consumer: Weak::new(),
             commit_trouble: None,
             read_trouble: None,
-            pace: None,
         };
         Arc::new(Self { state: Mutex::new(state), wake_committer: Notify::new() })
     }

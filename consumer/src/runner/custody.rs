@@ -61,7 +61,8 @@ impl Custody<'_> {
             scheduler.rouse_committer = true;
         }
         let paused = !track.wants_records();
-        if track.phase == Phase::Active {
+        // A runner that is stopping drops what it reads, so the consumer's position says nothing of its progress.
+        if track.phase == Phase::Active && scheduler.stops_at.is_none() {
             let is_far = |wanted: &Offset| track.backlog.position().is_some_and(|at| wanted.0 - at.0 >= WORTH_A_SEEK);
             if let Some(offset) = track.seek.take().or(track.backlog.next_wanted().filter(is_far)) {
                 slot.seek(SeekTo::Offset(offset));

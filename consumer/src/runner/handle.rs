@@ -88,7 +88,7 @@ impl RunnerHandle {
     fn set_paused(&self, paused: bool) {
         self.0.update(|board| {
             (board.scheduler.is_paused, board.scheduler.rouse_steward) = (paused, true);
-            board.pace = None;
+            board.scheduler.progressed_at = Instant::now();
         });
     }
 
@@ -142,10 +142,11 @@ fn blockers(board: &BoardState, now: Instant) -> Vec<Blocker> {
     blockers
 }
 
-fn stall(board: &mut BoardState, now: Instant) -> Option<Error> {
+fn stall(board: &BoardState, now: Instant) -> Option<Error> {
     let cannot_commit = board.commit_trouble.clone().filter(|(since, _)| now - *since >= STALLED_AFTER);
-    cannot_commit.map(|(_, cause)| cause).or_else(|| board.read_trouble.clone()).or_else(|| {
-        let (_, since) = board.pace.filter(|(finished, _)| *finished == board.scheduler.finished)?;
+    let cannot_read = board.read_trouble.clone().filter(|(until, _)| now < *until);
+    cannot_commit.or(cannot_read).map(|(_, cause)| cause).or_else(|| {
+        let since = board.scheduler.progressed_at;
         let is_stuck =
             |blocker: &Blocker| blocker.waited.min(now - since) >= STALLED_AFTER && !board.scheduler.is_paused;
         let Blocker { partition, offset, waited, last_failure, .. } =

@@ -81,6 +81,7 @@ pub struct Checkpoint {
     pub offset: Offset,
     /// The commit map, if any record past `offset` is finished.
     pub metadata: Option<String>,
+    map: Option<CommitMap>,
     leader_epoch: LeaderEpoch,
     tenure: Tenure,
     pub(super) track: TrackId,
@@ -89,7 +90,13 @@ pub struct Checkpoint {
 impl Checkpoint {
     pub(super) fn new(id: TrackId, track: &Track, Progress { offset, leader_epoch, map }: Progress) -> Self {
         let (partition, metadata) = (track.partition.clone(), map.as_ref().map(CommitMap::encode));
-        Self { partition, offset, metadata, leader_epoch, tenure: track.tenure, track: id }
+        Self { partition, offset, metadata, map, leader_epoch, tenure: track.tenure, track: id }
+    }
+
+    /// Whether whoever loads this checkpoint will leave the record alone.
+    pub(super) fn has_finished(&self, offset: Offset) -> bool {
+        let is_mapped = |map: &CommitMap| offset < map.mark && map.unfinished.binary_search(&offset).is_err();
+        offset < self.offset || (self.metadata.is_some() && self.map.as_ref().is_some_and(is_mapped))
     }
 }
 

@@ -57,14 +57,7 @@ impl Lifetime {
         self.committer.iter().for_each(AbortHandle::abort);
         self.handle.0.update(|board| {
             board.crew.dismiss();
-            board
-                .scheduler
-                .tracks
-                .keys()
-                .copied()
-                .collect::<Vec<_>>()
-                .into_iter()
-                .for_each(|id| board.scheduler.forget(id));
+            board.scheduler.forget_tracks();
             if !matches!(board.life, Life::Over(_)) {
                 board.life = Life::Over(outcome);
             }

@@ -9,6 +9,8 @@ use crate::errors::misconfigured;
 
 /// Holds the framing of a commit map, and a few records.
 const SMALLEST_MAP: usize = 64;
+/// A broker hangs up on a longer string.
+const LARGEST_MAP: usize = i16::MAX as usize;
 
 /// Which records must be handled one after another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -72,8 +74,10 @@ impl RunnerSettings {
             Self { dead_letters_after: None, dead_letter_topic: Some(_), .. } => {
                 Err(misconfigured("dead_letter_topic is set, but dead_letters_after has not turned dead letters on"))
             }
-            Self { max_commit_map_size: size, .. } if size < SMALLEST_MAP => {
-                Err(misconfigured(format!("max_commit_map_size is {size}, but must be at least {SMALLEST_MAP}")))
+            Self { max_commit_map_size: size, .. } if !(SMALLEST_MAP..=LARGEST_MAP).contains(&size) => {
+                Err(misconfigured(format!(
+                    "max_commit_map_size is {size}, but must be from {SMALLEST_MAP} to {LARGEST_MAP}"
+                )))
             }
             _ => Ok(()),
         }

@@ -3,6 +3,7 @@
 use std::hash::RandomState;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use semel_client::internal::ErrorExt;
 use semel_client::{Error, ErrorKind};
@@ -38,6 +39,8 @@ pub(super) struct Steward<'a> {
     hasher: RandomState,
     /// The bytes that may be read next.
     room: usize,
+    /// The consumer reports an outage again within this time, for as long as it lasts.
+    outage_memory: Duration,
     timer: Pin<Box<Sleep>>,
 }
 
@@ -49,7 +52,8 @@ enum Outlook {
 impl<'a> Steward<'a> {
     pub fn new(board: &'a Board, consumer: &'a mut Consumer, portion: Portion, order: Order, is_exact: bool) -> Self {
         let timer = Box::pin(sleep_until(Instant::now()));
-        Self { board, consumer, portion, order, is_exact, hasher: RandomState::new(), room: 0, timer }
+        let outage_memory = 2 * consumer.shared.cluster.settings().operation_timeout;
+        Self { board, consumer, portion, order, is_exact, hasher: RandomState::new(), room: 0, outage_memory, timer }
     }
 
     /// Ends when the runner has stopped and drained.
@@ -64,7 +68,7 @@ impl<'a> Steward<'a> {
             let has_read = read.is_ready();
             match read {
                 Poll::Ready(Ok(batch)) => self.admit(batch),
-                Poll::Ready(Err(error)) => self.board.update(|board| handle_failure(board, error)),
+                Poll::Ready(Err(error)) => self.board.update(|board| handle_failure(board, error, self.outage_memory)),
                 Poll::Pending => {}
             }
             let alarm = match self.look_around(context) {
@@ -97,8 +101,8 @@ impl<'a> Steward<'a> {
                 // What comes for no active track is read again once there is one.
                 let id = *scheduler.track_ids.get(run[0].topic_partition())?;
                 let track = &scheduler.tracks[&id];
-                let is_wanted =
-                    track.phase == Phase::Active && track.tenure == run[0].source().tenure && track.seek.is_none();
+                let is_current = track.phase == Phase::Active && track.tenure == run[0].source().tenure;
+                let is_wanted = is_current && track.seek.is_none() && scheduler.stops_at.is_none();
                 for (lane, work) in works.into_iter().filter(|_| is_wanted) {
                     let track = scheduler.tracks.get_mut(&id)?;
                     if track.backlog.position().is_some_and(|position| work.first().offset() < position) {
@@ -124,7 +128,7 @@ impl<'a> Steward<'a> {
             // The reader reports failures only while it is read.
             while let Some(error) = state.take_failure() {
                 let is_final = error.kind() == ErrorKind::Closed;
-                handle_failure(board, error);
+                handle_failure(board, error, self.outage_memory);
                 if is_final {
                     break;
                 }
@@ -136,9 +140,12 @@ impl<'a> Steward<'a> {
             review_partitions(&mut custody, &mut state);
             let Custody { alarm, has_changed, .. } = custody;
 
-            note_pace(board, state.joined, now);
+            if state.joined && matches!(board.life, Life::Starting) {
+                board.life = Life::Joined;
+            }
             board.steward = Some(context.waker().clone());
-            let alarms = [alarm, rest_ends, room.is_tight.then(|| now + PATIENCE)];
+            let gives_up_at = board.scheduler.stops_at.map(|deadline| deadline + LAST_COMMIT);
+            let alarms = [alarm, rest_ends, gives_up_at, room.is_tight.then(|| now + PATIENCE)];
             (
                 ending(board, now)
                     .map_or_else(|| Outlook::LookAgain(alarms.into_iter().flatten().min()), Outlook::Over),
@@ -164,24 +171,18 @@ fn review_partitions(custody: &mut Custody<'_>, state: &mut State) {
     }
 }
 
-fn handle_failure(board: &mut BoardState, error: Error) {
+fn handle_failure(board: &mut BoardState, error: Error, outage_memory: Duration) {
     match (error.kind(), error.partition().cloned()) {
+        // A consumer that has stopped says so at every look, and halting again would call for another look.
+        _ if board.scheduler.halted_by.is_some() => {}
         (ErrorKind::Rebalanced, _) => tracing::debug!(%error, "the group has moved on"),
         (ErrorKind::Unavailable, _) => {
             tracing::warn!(%error, "the runner cannot read");
-            board.read_trouble = Some(error);
+            board.read_trouble = Some((Instant::now() + outage_memory, error));
         }
         (ErrorKind::OutOfRange, Some(partition)) => handle_out_of_range(&mut board.scheduler, &partition, error),
         _ => board.scheduler.halt(error),
     }
-}
-
-fn note_pace(board: &mut BoardState, has_joined: bool, now: Instant) {
-    if has_joined && matches!(board.life, Life::Starting) {
-        board.life = Life::Joined;
-    }
-    let finished = board.scheduler.finished;
-    board.pace = board.pace.filter(|(seen, _)| *seen == finished).or(Some((finished, now)));
 }
 
 /// How the run ends, if it is over.

@@ -11,6 +11,9 @@ use tokio::time::Instant;
 use crate::runner::map::{self, CommitMap};
 use crate::runner::work::{Lane, Work};
 
+/// Room for this many entries is never worth giving back.
+const LEAST_CAPACITY: usize = 16;
+
 /// One call's worth of records, known by the first one's offset.
 #[derive(Debug)]
 pub(in crate::runner) struct Entry {
@@ -216,7 +219,17 @@ impl Backlog {
             (None, Some(Slot::Occupied(lane))) => _ = lane.remove(),
             (None, _) => {}
         }
+        self.give_back_capacity();
         Some(entry.work)
+    }
+
+    /// Each partition in turn can have the whole budget's worth of entries, and must not keep the room for them.
+    fn give_back_capacity(&mut self) {
+        let enough = 2 * self.entries.len().max(LEAST_CAPACITY);
+        if self.ready.capacity().max(self.lane_ends.capacity()) > 4 * enough {
+            self.ready.shrink_to(enough);
+            self.lane_ends.shrink_to(enough);
+        }
     }
 
     /// The lowest unfinished offset, with the map of what lies past it.

@@ -7,6 +7,7 @@ use semel_client::{Error, ErrorKind, Offset, Payload, Record, TopicPartition};
 use tokio::time::Instant;
 
 use super::{Scheduler, TrackId};
+use crate::Message;
 use crate::runner::dead_letter::{dead_letter, describe};
 use crate::runner::failure::{Failure, Remedy};
 use crate::runner::ledger::Output;
@@ -103,9 +104,11 @@ impl Scheduler {
         let Some(work) = track.backlog.finish(job.offset) else { return };
         self.rouse_steward |= self.pressure.note_freed(cost - track.backlog.cost());
         self.rouse_committer |= !std::mem::replace(&mut track.is_dirty, true);
-        self.finished += 1;
+        self.progressed_at = Instant::now();
         if !records.is_empty() {
-            let bytes = size_of::<Output>() + records.iter().map(record_cost).sum::<usize>();
+            // An output that has only a view of its input's key still keeps all of the input alive.
+            let input: usize = work.messages().iter().map(Message::size).sum();
+            let bytes = size_of::<Output>() + input + records.iter().map(record_cost).sum::<usize>();
             let was_pressing = self.is_output_pressing();
             self.output_bytes += bytes;
             self.outputs.push(Output { records, is_dead_letter, job, last: work.last().offset(), bytes });
@@ -205,7 +208,10 @@ fn ruling_on(rulings: &super::Rulings, work: &Work) -> Option<Ruling> {
         Ruling::IsolateThrough(through) => first <= *through && first < last,
         Ruling::Skip | Ruling::Fail(_) => first <= **offset,
     };
-    rulings.get(work.first().topic_partition())?.range(..=last).rev().find(applies).map(|(_, ruling)| ruling.clone())
+    // An isolated range may begin before a batch, but means nothing to a single record.
+    let from = if first < last { Offset(0) } else { first };
+    let rulings = rulings.get(work.first().topic_partition())?;
+    rulings.range(from..=last).rev().find(applies).map(|(_, ruling)| ruling.clone())
 }
 
 fn record_cost(record: &Record<'_>) -> usize {

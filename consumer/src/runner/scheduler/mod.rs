@@ -53,8 +53,8 @@ pub(super) struct Scheduler {
     /// When handlers are cancelled, once the runner is stopping.
     pub stops_at: Option<Instant>,
     pub halted_by: Option<Error>,
-    /// How many jobs have finished.
-    pub finished: u64,
+    /// When a job last finished, or a pause ended.
+    pub progressed_at: Instant,
 
     /// What a change calls for. Whoever unlocks acts on them.
     pub rouse_steward: bool,
@@ -85,7 +85,7 @@ impl Scheduler {
             is_paused: false,
             stops_at: None,
             halted_by: None,
-            finished: 0,
+            progressed_at: Instant::now(),
             rouse_steward: false,
             rouse_committer: false,
             forgotten: Vec::new(),
@@ -125,6 +125,13 @@ impl Scheduler {
             self.outputs.extract_if(.., |output| output.job.track == id).map(|output| output.bytes).sum::<usize>();
         self.forgotten.push(id);
         self.rouse_steward = true;
+    }
+
+    /// Drops every track.
+    pub fn forget_tracks(&mut self) {
+        while let Some(id) = self.tracks.keys().next() {
+            self.forget(*id);
+        }
     }
 
     /// Gives the track a turn, if it has a record to start.

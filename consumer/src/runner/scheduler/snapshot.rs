@@ -42,7 +42,7 @@ impl Scheduler {
             if let Some(rulings) = self.rulings.get_mut(&checkpoint.partition) {
                 rulings.retain(|offset, ruling| match ruling {
                     Ruling::IsolateThrough(through) => *through >= checkpoint.offset,
-                    Ruling::Skip | Ruling::Fail(_) => *offset >= checkpoint.offset,
+                    Ruling::Skip | Ruling::Fail(_) => !checkpoint.has_finished(*offset),
                 });
             }
         }
@@ -88,7 +88,7 @@ impl Scheduler {
     /// For when the ledger alone knows what was stored.
     pub fn forget_all(&mut self) {
         self.end_settlement(&[]);
-        self.tracks.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.forget(id));
+        self.forget_tracks();
     }
 
     fn end_settlement(&mut self, checkpoints: &[Checkpoint]) {
