@@ -28,6 +28,8 @@ pub enum ErrorKind {
     Fenced,
     /// The group moved on, and the partition may have another owner. Carry on consuming.
     Rebalanced,
+    /// The application made no progress for too long, and the consumer has left its group. Carry on to join again.
+    Stalled,
     /// The position to read from is not in the log. Seek, or choose a reset policy.
     OutOfRange,
     /// The cluster refused the credentials, or an ACL is missing.

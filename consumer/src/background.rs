@@ -1,27 +1,27 @@
 //! The one task that works for a consumer, from its start until it has left its group.
 
-use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::future::pending;
 use std::sync::Arc;
 
 use semel_client::Error;
+use semel_client::internal::ErrorExt;
 use tokio::sync::oneshot;
 
 use crate::commit;
 use crate::fetch::Fetcher;
-use crate::group::ClassicMember;
+use crate::group::{self, Cause, ClassicMember, Departure, Seat, Subscription};
 use crate::shared::Shared;
 
 /// Tells how closing went.
 pub(crate) type Finished = oneshot::Receiver<Result<(), Error>>;
 
-/// Starts the task. It joins the consumer's group if there are `topics` to subscribe to.
-pub(crate) fn start(shared: &Arc<Shared>, topics: BTreeSet<String>) -> Finished {
+/// Starts the task. It joins the consumer's group unless the subscription is empty.
+pub(crate) fn start(shared: &Arc<Shared>, subscription: Subscription) -> Finished {
     let (report, finished) = oneshot::channel();
     let running = Running(shared.clone());
     shared.cluster.environment().spawn(async move {
-        let outcome = run(&running.0, topics).await;
+        let outcome = run(&running.0, subscription).await;
         if let Err(Err(error)) = report.send(outcome) {
             tracing::warn!(%error, "a consumer that was dropped could not close cleanly");
         }
@@ -29,9 +29,9 @@ pub(crate) fn start(shared: &Arc<Shared>, topics: BTreeSet<String>) -> Finished 
     finished
 }
 
-async fn run(shared: &Shared, topics: BTreeSet<String>) -> Result<(), Error> {
-    let group = shared.group.as_ref().filter(|_| !topics.is_empty());
-    let mut member = group.map(|group| ClassicMember::new(shared, group, topics));
+async fn run(shared: &Shared, subscription: Subscription) -> Result<(), Error> {
+    let seat = shared.group.as_ref().filter(|_| !subscription.is_empty()).map(|group| Seat { shared, group });
+    let mut member = seat.map(|seat| (seat, GroupMember::new(seat, subscription)));
     // Membership outlasts the last commit, which needs it.
     tokio::select! {
         biased;
@@ -40,17 +40,59 @@ async fn run(shared: &Shared, topics: BTreeSet<String>) -> Result<(), Error> {
         never = Fetcher::new(shared).run() => match never {},
     }
     let commit_failure = shared.lock().commits.take_failure();
-    let left = match member {
-        Some(member) => member.leave().await,
+    let left = match member.filter(|_| shared.lock().check_welcome().is_ok()) {
+        Some((_, mut member)) => member.leave(Departure::Closing).await,
         None => Ok(()),
     };
     commit_failure.map_or(left, Err)
 }
 
-async fn take_part(member: Option<&mut ClassicMember<'_>>) -> Infallible {
-    match member {
-        Some(member) => member.run().await,
-        None => pending().await,
+/// Keeps the member in its group for as long as the application makes progress.
+async fn take_part(member: Option<&mut (Seat<'_>, GroupMember<'_>)>) -> Infallible {
+    let Some((seat, member)) = member else { return pending().await };
+    let (Seat { shared, group }, mut cause) = (*seat, Cause::Started);
+    loop {
+        let stall = tokio::select! {
+            biased;
+            fatal = member.run(cause) => {
+                let error = fatal.context(format!("the consumer is out of group {:?} for good", group.id));
+                seat.lost(&error);
+                shared.update(|state| state.expel(error));
+                return pending().await;
+            }
+            stall = group::stalled(shared, &group.id) => stall,
+        };
+        seat.rebalancing(Cause::Stalled.text());
+        seat.lost(&stall);
+        shared.update(|state| state.pulse.untold = Some(stall));
+        if let Err(error) = member.leave(Departure::Stalled).await {
+            tracing::warn!(%error, "the group has to wait for this consumer's session to time out");
+        }
+        group::wait_for_return(shared).await;
+        cause = Cause::Resumed;
+    }
+}
+
+/// The protocol that the settings ask for. [`group`] says what each method must do.
+enum GroupMember<'a> {
+    Classic(ClassicMember<'a>),
+}
+
+impl<'a> GroupMember<'a> {
+    fn new(seat: Seat<'a>, subscription: Subscription) -> Self {
+        Self::Classic(ClassicMember::new(seat, subscription))
+    }
+
+    async fn run(&mut self, cause: Cause) -> Error {
+        match self {
+            Self::Classic(member) => member.run(cause).await,
+        }
+    }
+
+    async fn leave(&mut self, departure: Departure) -> Result<(), Error> {
+        match self {
+            Self::Classic(member) => member.leave(departure).await,
+        }
     }
 }
 

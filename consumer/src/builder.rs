@@ -7,6 +7,7 @@ use semel_client::internal::{Cluster, ErrorExt, check_duration, check_name, chec
 use semel_client::{Client, Error, ErrorKind, TopicPartition};
 
 use crate::errors::misconfigured;
+use crate::group::Subscription;
 use crate::settings::Settings;
 use crate::shared::Shared;
 use crate::{Consumer, Isolation, ResetPolicy, background};
@@ -18,13 +19,14 @@ pub struct ConsumerBuilder {
     cluster: Cluster,
     settings: Settings,
     topics: BTreeSet<String>,
+    patterns: Vec<String>,
     partitions: BTreeSet<TopicPartition>,
 }
 
 impl ConsumerBuilder {
     pub(crate) fn new(client: &Client) -> Self {
-        let (settings, topics, partitions) = Default::default();
-        Self { cluster: cluster(client).clone(), settings, topics, partitions }
+        let (settings, topics, patterns, partitions) = Default::default();
+        Self { cluster: cluster(client).clone(), settings, topics, patterns, partitions }
     }
 
     /// Names the group under which offsets are committed, and whose members share the partitions of a subscription.
@@ -36,6 +38,20 @@ impl ConsumerBuilder {
     /// Adds topics whose partitions to share with the group. One that does not exist yet is waited for.
     pub fn subscribe(mut self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.topics.extend(topics.into_iter().map(|topic| topic.as_ref().to_owned()));
+        self
+    }
+
+    /// Adds every topic whose whole name matches a regular expression, apart from Kafka's internal ones. New topics are
+    /// noticed within the client's `metadata_max_age`.
+    pub fn subscribe_pattern(mut self, pattern: impl Into<String>) -> Self {
+        self.patterns.push(pattern.into());
+        self
+    }
+
+    /// Makes the consumer a static member: one that is restarted under the same id within the session timeout gets its
+    /// partitions back without a rebalance. The id must be unique in the group, and is made like a topic's name.
+    pub fn instance_id(mut self, id: impl Into<String>) -> Self {
+        self.settings.instance_id = Some(id.into());
         self
     }
 
@@ -96,6 +112,15 @@ impl ConsumerBuilder {
         self
     }
 
+    /// Sets how long the application may go without asking for records. After that the consumer leaves its group, and
+    /// the next [`Consumer::recv`] fails as [`ErrorKind::Stalled`] and joins again. The default is 5 minutes.
+    ///
+    /// It is also how long a rebalance waits for this member. A runner's handlers are not bound by it.
+    pub fn max_poll_interval(mut self, interval: Duration) -> Self {
+        self.settings.max_poll_interval = interval;
+        self
+    }
+
     /// Checks the settings and starts the consumer, which joins its group and fetches in the background.
     /// [`Consumer::joined`] waits for its first partitions.
     ///
@@ -105,19 +130,25 @@ impl ConsumerBuilder {
     pub async fn build(self) -> Result<Consumer, Error> {
         self.check_settings()?;
         self.check_sources()?;
+        let subscription = Subscription::new(self.topics, &self.patterns)?;
         let shared = Shared::new(self.cluster, self.settings, self.partitions);
-        let finished = background::start(&shared, self.topics);
+        let finished = background::start(&shared, subscription);
         Ok(Consumer::new(shared, finished))
     }
 
     fn check_settings(&self) -> Result<(), Error> {
         let settings = &self.settings;
         settings.group.iter().try_for_each(|group| check_name("group", group))?;
+        if let Some(Err(error)) = settings.instance_id.as_deref().map(check_topic_name) {
+            return Err(error.becomes(ErrorKind::Misconfigured, "instance_id must be made like a topic's name"));
+        }
         let shortest = Duration::from_millis(1);
         check_duration("fetch_max_wait", settings.fetch_max_wait, shortest)?;
         check_duration("heartbeat_interval", settings.heartbeat_interval, shortest)?;
         let setting = "session_timeout, which must span two heartbeat intervals,";
         check_duration(setting, settings.session_timeout, 2 * settings.heartbeat_interval)?;
+        let setting = "max_poll_interval, in which a heartbeat must notice a rebalance,";
+        check_duration(setting, settings.max_poll_interval, 2 * settings.heartbeat_interval)?;
         let sizes = [
             ("memory_limit", settings.memory_limit),
             ("max_decompressed_size", settings.max_decompressed_size),
@@ -137,10 +168,13 @@ impl ConsumerBuilder {
         if let Some(partition) = self.partitions.iter().find(|partition| partition.partition() < 0) {
             return Err(misconfigured("partitions are numbered from 0").at(partition));
         }
-        match (self.topics.is_empty(), self.partitions.is_empty(), &self.settings.group) {
+        match (self.topics.is_empty() && self.patterns.is_empty(), self.partitions.is_empty(), &self.settings.group) {
             (true, true, _) => Err(misconfigured("the consumer has nothing to read; call `subscribe` or `assign`")),
             (false, false, _) => Err(misconfigured("a consumer can `subscribe` or `assign`, but not both")),
             (false, true, None) => Err(misconfigured("`subscribe` needs a `group`; to read without one, use `assign`")),
+            (true, false, _) if self.settings.instance_id.is_some() => {
+                Err(misconfigured("`instance_id` needs `subscribe`: a consumer with `assign` joins no group"))
+            }
             _ => Ok(()),
         }
     }

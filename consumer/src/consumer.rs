@@ -150,7 +150,8 @@ impl Consumer {
                 return Poll::Ready(Ok(state.assignment.held()));
             }
             state.wait(context.waker());
-            state.take_failure().map_or(Poll::Pending, |failure| Poll::Ready(Err(failure)))
+            self.shared.take_request(&mut state)?;
+            Poll::Pending
         })
         .await
     }

@@ -64,6 +64,7 @@ impl From<Timestamp> for SeekTo {
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub group: Option<String>,
+    pub instance_id: Option<String>,
     pub isolation: Isolation,
     pub reset_policy: ResetPolicy,
     pub memory_limit: usize,
@@ -72,12 +73,15 @@ pub(crate) struct Settings {
     pub fetch_max_wait: Duration,
     pub session_timeout: Duration,
     pub heartbeat_interval: Duration,
+    /// Also the rebalance timeout.
+    pub max_poll_interval: Duration,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         Self {
             group: None,
+            instance_id: None,
             isolation: Isolation::default(),
             reset_policy: ResetPolicy::default(),
             memory_limit: 32 << 20,
@@ -86,6 +90,7 @@ impl Default for Settings {
             fetch_max_wait: Duration::from_millis(500),
             session_timeout: Duration::from_secs(45),
             heartbeat_interval: Duration::from_secs(3),
+            max_poll_interval: Duration::from_secs(300),
         }
     }
 }

@@ -15,6 +15,7 @@ use crate::budget::Budget;
 use crate::commit::{Commits, Round};
 use crate::errors;
 use crate::fetch::Delivery;
+use crate::group::{Proofs, Pulse};
 use crate::membership::Membership;
 use crate::settings::Settings;
 
@@ -50,6 +51,10 @@ pub(crate) struct State {
     /// The last commit before the last rewind.
     rewound_after: Round,
     pub group_failure: Option<Error>,
+    /// Why the consumer is out of its group for good.
+    expulsion: Option<Error>,
+    pub proofs: Proofs,
+    pub pulse: Pulse,
     pub closing: bool,
     stopped: bool,
     /// The application, while it waits. Every way of waiting borrows the consumer mutably, so there is only one.
@@ -74,6 +79,9 @@ impl Shared {
             commits: Commits::default(),
             rewound_after: Round::default(),
             group_failure: None,
+            expulsion: None,
+            proofs: Proofs::default(),
+            pulse: Pulse::default(),
             closing: false,
             stopped: false,
             waiting: None,
@@ -101,11 +109,26 @@ impl Shared {
     pub fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.lock();
         let outcome = change(&mut state);
-        self.changed.store(true, Ordering::Relaxed);
-        state.wake_application();
+        self.prod(&mut state);
         drop(state);
         [&self.wake_fetcher, &self.wake_committer, &self.wake_member].into_iter().for_each(Notify::notify_one);
         outcome
+    }
+
+    /// Makes the reader consult the state, at once if it is waiting.
+    pub fn prod(&self, state: &mut State) {
+        self.changed.store(true, Ordering::Relaxed);
+        state.wake_application();
+    }
+
+    /// Notes that the application is asking for more, and returns what it must be told first.
+    pub fn take_request(&self, state: &mut State) -> Result<(), Error> {
+        state.pulse.has_asked = true;
+        if let Some(stall) = state.pulse.untold.take() {
+            self.wake_member.notify_one();
+            return Err(stall);
+        }
+        state.take_failure().map_or_else(|| state.check_welcome(), Err)
     }
 
     /// A record that is handed out just before the flag shows counts as handed out before the change, and carries the
@@ -134,7 +157,17 @@ impl State {
         if self.stopped { Err(errors::stopped()) } else { Ok(()) }
     }
 
+    pub fn check_welcome(&self) -> Result<(), Error> {
+        self.expulsion.clone().map_or(Ok(()), Err)
+    }
+
+    pub fn expel(&mut self, error: Error) {
+        (self.group_failure, self.expulsion) = (Some(error.clone()), Some(error));
+        self.proofs.abandon();
+    }
+
     pub fn stop(&mut self) {
+        self.proofs.abandon();
         self.stopped = true;
         self.inbox.clear();
         self.commits.abandon();

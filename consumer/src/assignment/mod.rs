@@ -115,6 +115,10 @@ impl Assignment {
         self.has_runner = true;
     }
 
+    pub fn has_runner(&self) -> bool {
+        self.has_runner
+    }
+
     /// Shows `is_done` each partition that is not finished, and finishes those that it picks. Returns whether it did.
     pub fn finish_where(&mut self, round: Round, mut is_done: impl FnMut(&TopicPartition, &mut Slot) -> bool) -> bool {
         let mut any = false;

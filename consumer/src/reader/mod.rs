@@ -125,9 +125,7 @@ impl Reader {
             self.stock.report(&mut state, shared);
         }
         let in_hand = self.stock.restock(&mut state, shared);
-        if let Some(failure) = state.take_failure() {
-            return Poll::Ready(Err(failure));
-        }
+        shared.take_request(&mut state)?;
         if !in_hand {
             state.wait(context.waker());
             return Poll::Pending;

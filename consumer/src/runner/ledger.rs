@@ -124,6 +124,12 @@ impl GroupLink {
         &self.0.cluster
     }
 
+    /// Waits until the coordinator has accepted a fresh heartbeat. It fails as `Fenced` if another instance has taken
+    /// over this one's instance id.
+    pub async fn confirm_membership(&self) -> Result<(), Error> {
+        crate::group::confirm_membership(&self.0).await
+    }
+
     /// Commits as the consumer does: only for partitions that it has owned throughout.
     pub async fn commit(&self, checkpoints: &[Checkpoint]) -> Result<(), Error> {
         let progress = |checkpoint: &Checkpoint| {

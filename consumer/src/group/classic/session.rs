@@ -17,6 +17,8 @@ pub(super) enum Verdict {
     Rejoin,
     /// Others may have them by now.
     Lost,
+    /// They are lost, and another instance has this one's id.
+    Fenced,
 }
 
 #[derive(Debug)]
@@ -56,6 +58,7 @@ impl Session {
                 self.succeeded(now);
                 return Verdict::Rejoin;
             }
+            Some(ErrorCode::FENCED_INSTANCE_ID) => return Verdict::Fenced,
             Some(ErrorCode::UNKNOWN_MEMBER_ID) => self.member.id.clear(),
             Some(ErrorCode::ILLEGAL_GENERATION) => {}
             _ if now < self.expiry() => return Verdict::Retry,

@@ -1,0 +1,46 @@
+//! Why a member joins or leaves, in the words that go to the log and to the coordinator.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    Started,
+    SubscriptionChanged,
+    TopicsChanged,
+    Released,
+    HeartbeatTimedOut,
+    Stalled,
+    Resumed,
+    /// All that a coordinator tells is that the group is changing.
+    Others,
+}
+
+impl Cause {
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::Started => "a member joined: this consumer has started",
+            Self::SubscriptionChanged => "a subscription changed: other topics match this consumer's pattern",
+            Self::TopicsChanged => "a subscribed topic has appeared, gone or grown",
+            Self::Released => "this consumer has released partitions",
+            Self::HeartbeatTimedOut => "a heartbeat timed out, or the group has moved on without this consumer",
+            Self::Stalled => "processing stalled for longer than max_poll_interval",
+            Self::Resumed => "a member joined: this consumer is back after a stall",
+            Self::Others => "the coordinator asks for it, because of another member or a topic",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Departure {
+    /// A static member keeps its place, for its successor.
+    Closing,
+    /// Even a static member gives up its place, and may join again later.
+    Stalled,
+}
+
+impl Departure {
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::Closing => "a member left: this consumer is closing",
+            Self::Stalled => Cause::Stalled.text(),
+        }
+    }
+}

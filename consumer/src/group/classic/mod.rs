@@ -1,0 +1,252 @@
+//! Membership of a group on the classic protocol.
+//!
+//! It never waits for the application. A partition that is being revoked is claimed in each round until it has been
+//! released, which keeps it from others while the rest of the group carries on.
+
+mod leader;
+mod payload;
+mod session;
+mod sticky;
+
+use std::collections::BTreeSet;
+use std::future::pending;
+use std::time::Duration;
+
+use semel_client::internal::{Backoff, Coordinator, Terms, millis};
+use semel_client::{Error, ErrorCode, TopicPartition};
+use semel_protocol::messages::{
+    HeartbeatRequest, JoinGroupRequest, JoinGroupRequestProtocol, JoinGroupResponse, LeaveGroupRequest,
+    LeaveGroupResponse, MemberIdentity, SyncGroupRequest, SyncGroupRequestAssignment,
+};
+use tokio::time::{Instant, sleep, timeout};
+
+use self::leader::Survey;
+use self::payload::decode_assignment;
+use self::session::{Session, Verdict, may_pass};
+use super::{Cause, Departure, Seat, Subscription};
+use crate::errors::REST;
+use crate::membership::{Generation, Member};
+use crate::shared::Shared;
+
+const PROTOCOL_TYPE: &str = "consumer";
+const ASSIGNOR: &str = "cooperative-sticky";
+/// Leaving only saves the group the session timeout, so it must not hold up a shutdown for long.
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(crate) struct ClassicMember<'a> {
+    seat: Seat<'a>,
+    /// Its own connection, which a join blocks.
+    coordinator: Coordinator,
+    subscription: Subscription,
+    /// What the subscription came to for the last round, and when it was last seen to.
+    topics: BTreeSet<String>,
+    resolved_at: Instant,
+    session: Session,
+    backoff: Backoff,
+}
+
+impl<'a> ClassicMember<'a> {
+    pub fn new(seat: Seat<'a>, subscription: Subscription) -> Self {
+        let (Shared { cluster, settings, .. }, now) = (seat.shared, Instant::now());
+        let mut session = Session::new(settings.session_timeout, cluster.settings().operation_timeout, now);
+        session.member.instance_id = settings.instance_id.clone();
+        let (coordinator, backoff) = (Coordinator::of_group(cluster, &seat.group.id), cluster.backoff());
+        Self { seat, coordinator, subscription, topics: BTreeSet::new(), resolved_at: now, session, backoff }
+    }
+
+    pub async fn run(&mut self, mut cause: Cause) -> Error {
+        // A join that was cut short may still block the old connection.
+        self.coordinator = Coordinator::of_group(&self.seat.shared.cluster, &self.seat.group.id);
+        loop {
+            match self.generation(cause).await {
+                Ok(next) => cause = next,
+                Err(fatal) => return fatal,
+            }
+        }
+    }
+
+    /// Rebalances, and stays until there is cause to do so again.
+    async fn generation(&mut self, cause: Cause) -> Result<Cause, Error> {
+        let seat = self.seat;
+        seat.rebalancing(cause.text());
+        let survey = self.rebalance(cause.text()).await?;
+        let (subscription, topics, mut resolved_at) =
+            (self.subscription.clone(), self.topics.clone(), self.resolved_at);
+        tokio::select! {
+            biased;
+            cause = self.keep_alive() => cause,
+            () = seat.released() => Ok(Cause::Released),
+            () = outdated(seat.shared, survey) => Ok(Cause::TopicsChanged),
+            _ = subscription.changed(seat.shared, &topics, &mut resolved_at) => Ok(Cause::SubscriptionChanged),
+        }
+    }
+
+    pub async fn leave(&mut self, departure: Departure) -> Result<(), Error> {
+        let Member { id, instance_id, .. } = self.session.member.clone();
+        if id.is_empty() || (instance_id.is_some() && departure == Departure::Closing) {
+            return Ok(());
+        }
+        // The id is kept: if a successor takes over meanwhile, joining with it is refused and does not fence that one.
+        self.session.member.generation = Generation::NONE;
+        let reason = Some(departure.text().into());
+        let members = vec![MemberIdentity { member_id: id.clone(), group_instance_id: instance_id, reason }];
+        let request = LeaveGroupRequest { group_id: self.seat.group.id.clone(), member_id: id, members };
+        let code = |response: &LeaveGroupResponse| {
+            let mut codes = response.members.iter().map(|member| member.error_code).chain([response.error_code]);
+            codes.find(|&code| code.is_error() && code != ErrorCode::UNKNOWN_MEMBER_ID).unwrap_or(ErrorCode::NONE)
+        };
+        let deadline = self.seat.shared.cluster.deadline().min(Instant::now() + LEAVE_TIMEOUT);
+        let attempt = || self.seat.group.coordinator.call(&request, Terms::until(deadline), code);
+        let task = format!("leave group {:?}", self.seat.group.id);
+        self.seat.shared.cluster.persist(task, deadline, attempt).await.map(drop)
+    }
+
+    /// Goes through rounds until one yields an assignment. Returns what it was made from, if this member made it.
+    async fn rebalance(&mut self, reason: &str) -> Result<Option<Survey>, Error> {
+        loop {
+            match self.round(reason).await {
+                Ok(survey) => return Ok(survey),
+                Err(error) => {
+                    if self.handle(&error) == Verdict::Fenced {
+                        return Err(error);
+                    }
+                    sleep(if may_pass(&error) { self.backoff.next_pause() } else { REST }).await;
+                }
+            }
+        }
+    }
+
+    async fn round(&mut self, reason: &str) -> Result<Option<Survey>, Error> {
+        self.topics = self.subscription.resolve(self.seat.shared, self.seat.shared.cluster.deadline()).await?;
+        self.resolved_at = Instant::now();
+        let joined = self.join(reason).await?;
+        let (mut assignments, mut survey) = (Vec::new(), None);
+        if joined.leader == joined.member_id {
+            let assigned = leader::assign(self.seat.shared, joined.members, self.session.expiry()).await?;
+            (assignments, survey) = (assigned.0, Some(assigned.1));
+        }
+        let partitions = self.sync(assignments).await?;
+        self.session.succeeded(Instant::now());
+        self.backoff.reset();
+        self.seat.assigned(self.session.member.clone(), &partitions);
+        if let Some(refusal) = survey.as_ref().and_then(Survey::refusal) {
+            self.seat.complain(refusal);
+        }
+        Ok(survey)
+    }
+
+    async fn join(&mut self, reason: &str) -> Result<JoinGroupResponse, Error> {
+        loop {
+            let (request, terms) = (self.join_request(reason)?, self.held_terms());
+            let (response, verdict) = self.coordinator.exchange(&request, terms, |it| it.error_code).await?;
+            let member = &mut self.session.member;
+            if response.error_code == ErrorCode::MEMBER_ID_REQUIRED
+                && member.id.is_empty()
+                && !response.member_id.is_empty()
+            {
+                member.id = response.member_id;
+                continue;
+            }
+            verdict?;
+            (member.id, member.generation) = (response.member_id.clone(), Generation(response.generation_id));
+            self.session.heard(Instant::now());
+            return Ok(response);
+        }
+    }
+
+    fn join_request(&self, reason: &str) -> Result<JoinGroupRequest, Error> {
+        let member = &self.session.member;
+        let owned = self.seat.claim();
+        let metadata =
+            payload::Subscription { topics: self.topics.clone(), owned, generation: member.generation.0 }.encode()?;
+        Ok(JoinGroupRequest {
+            group_id: self.seat.group.id.clone(),
+            session_timeout_ms: millis(self.seat.shared.settings.session_timeout),
+            rebalance_timeout_ms: millis(self.seat.shared.settings.max_poll_interval),
+            member_id: member.id.clone(),
+            group_instance_id: member.instance_id.clone(),
+            protocol_type: PROTOCOL_TYPE.into(),
+            protocols: vec![JoinGroupRequestProtocol { name: ASSIGNOR.into(), metadata }],
+            reason: Some(reason.into()),
+        })
+    }
+
+    async fn sync(&self, assignments: Vec<SyncGroupRequestAssignment>) -> Result<BTreeSet<TopicPartition>, Error> {
+        let member = &self.session.member;
+        let request = SyncGroupRequest {
+            group_id: self.seat.group.id.clone(),
+            generation_id: member.generation.0,
+            member_id: member.id.clone(),
+            group_instance_id: member.instance_id.clone(),
+            protocol_type: Some(PROTOCOL_TYPE.into()),
+            protocol_name: Some(ASSIGNOR.into()),
+            assignments,
+        };
+        decode_assignment(self.coordinator.call(&request, self.held_terms(), |it| it.error_code).await?.assignment)
+    }
+
+    /// For requests that the coordinator holds until the other members have had their say.
+    fn held_terms(&self) -> Terms {
+        let longest = self.seat.shared.settings.max_poll_interval;
+        Terms::until(self.seat.shared.cluster.deadline() + longest).held_for(longest)
+    }
+
+    /// Sends heartbeats until there is a reason to rejoin.
+    async fn keep_alive(&mut self) -> Result<Cause, Error> {
+        let interval = self.seat.shared.settings.heartbeat_interval;
+        let mut pause = interval;
+        loop {
+            let _ = timeout(pause, self.seat.doubted()).await;
+            let Err(error) = self.heartbeat().await else {
+                self.session.succeeded(Instant::now());
+                self.backoff.reset();
+                pause = interval;
+                continue;
+            };
+            match self.handle(&error) {
+                Verdict::Retry if may_pass(&error) => pause = self.backoff.next_pause().min(interval),
+                Verdict::Retry => pause = interval,
+                Verdict::Rejoin => return Ok(Cause::Others),
+                Verdict::Lost => return Ok(Cause::HeartbeatTimedOut),
+                Verdict::Fenced => return Err(error),
+            }
+        }
+    }
+
+    async fn heartbeat(&self) -> Result<(), Error> {
+        let member = &self.session.member;
+        let request = HeartbeatRequest {
+            group_id: self.seat.group.id.clone(),
+            generation_id: member.generation.0,
+            member_id: member.id.clone(),
+            group_instance_id: member.instance_id.clone(),
+        };
+        let probe = self.seat.probe();
+        let outcome = self.coordinator.call(&request, Terms::until(self.session.expiry()), |it| it.error_code).await;
+        if outcome.as_ref().err().is_none_or(|error| error.code() == Some(ErrorCode::REBALANCE_IN_PROGRESS)) {
+            self.seat.confirmed(probe);
+        }
+        outcome.map(drop)
+    }
+
+    fn handle(&mut self, error: &Error) -> Verdict {
+        let (group, now) = (&self.seat.group.id, Instant::now());
+        let complaint = self.session.complaint(error, group, now);
+        let verdict = self.session.judge(error, now);
+        tracing::debug!(group, %error, ?verdict, "a request to the coordinator failed");
+        if verdict == Verdict::Lost {
+            self.seat.lost(error);
+        }
+        if let Some(complaint) = complaint.filter(|_| verdict != Verdict::Fenced) {
+            self.seat.complain(complaint);
+        }
+        verdict
+    }
+}
+
+async fn outdated(shared: &Shared, survey: Option<Survey>) {
+    match survey {
+        Some(survey) => survey.outdated(shared).await,
+        None => pending().await,
+    }
+}

@@ -1,0 +1,73 @@
+//! The one place where a member tells the consumer, and the log, what the group has done.
+
+use std::collections::BTreeSet;
+
+use semel_client::{Error, TopicPartition};
+
+use super::proof::Probe;
+use crate::membership::Member;
+use crate::shared::{Group, Shared};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Seat<'a> {
+    pub shared: &'a Shared,
+    pub group: &'a Group,
+}
+
+impl Seat<'_> {
+    /// Logs a rebalance. Most causes are a [`Cause::text`](super::Cause::text).
+    pub fn rebalancing(self, cause: &str) {
+        tracing::info!(group = self.group.id, cause, "rebalancing");
+    }
+
+    /// Takes on what is new in `partitions`, starts to revoke what is missing, and withdraws any complaint.
+    pub fn assigned(self, member: Member, partitions: &BTreeSet<TopicPartition>) {
+        tracing::info!(group = self.group.id, generation = member.generation.0, ?partitions, "assigned");
+        // In one step, so that no record of a revoked partition is handed out under the new generation.
+        self.shared.update(|state| {
+            state.membership = state.membership.succeeded_by(member);
+            state.assignment.reconcile(partitions);
+            (state.group_failure, state.joined) = (None, true);
+        });
+    }
+
+    /// Drops every partition at once, since others may have them already.
+    pub fn lost(self, error: &Error) {
+        let partitions = self.shared.update(|state| state.assignment.lose());
+        if !partitions.is_empty() {
+            tracing::warn!(group = self.group.id, %error, ?partitions, "lost");
+        }
+    }
+
+    /// Has the application's next `recv` fail with `error`, once.
+    pub fn complain(self, error: Error) {
+        self.shared.update(|state| state.group_failure = Some(error));
+    }
+
+    /// Every partition that has not been released, including those that are being revoked.
+    pub fn claim(self) -> Vec<TopicPartition> {
+        self.shared.lock().assignment.claim()
+    }
+
+    /// Completes when all that was revoked has been released since the last [`claim`](Self::claim).
+    pub async fn released(self) {
+        while !self.shared.lock().assignment.has_release_to_announce() {
+            self.shared.wake_member.notified().await;
+        }
+    }
+
+    /// Completes when somebody wants a heartbeat ahead of time.
+    pub async fn doubted(self) {
+        self.shared.doubt_membership.notified().await;
+    }
+
+    /// To be taken before a heartbeat is sent.
+    pub fn probe(self) -> Probe {
+        self.shared.lock().proofs.probe()
+    }
+
+    /// Says that the coordinator, in answer to that heartbeat, still counts this member.
+    pub fn confirmed(self, probe: Probe) {
+        self.shared.lock().proofs.confirm(probe);
+    }
+}
