@@ -26,10 +26,10 @@
 //! # What is not modelled
 //!
 //! - **Replication lag.** Followers copy instantly, so every running replica is in sync, the high watermark is the
-//!   log's end, and no log is ever truncated. Every broker knows of a new leader at once.
+//!   log's end, and only [`Cluster::elect_unclean_leader`] truncates a log. Every broker knows of a new leader at once.
 //! - **Segments, retention and compaction.** A log grows until a test calls [`Cluster::delete_records_before`] or
 //!   [`Cluster::empty_batch`]. Batches keep their producer's codec, and timestamps are not checked against the clock.
-//! - **Fetch sessions** and preferred read replicas. Every fetch is a full one.
+//! - **Preferred read replicas.**
 //! - **The KIP-848 group protocol**, share groups and streams groups. Committed offsets never expire, and a group's
 //!   initial rebalance delay is not extended as members arrive.
 //! - **The internal topics.** A coordinator's state survives every move and loads in no time, and a leader can always
@@ -51,8 +51,8 @@ mod time;
 
 pub use api::Api;
 pub use cluster::{
-    BatchKind, Cluster, ClusterBuilder, CommittedOffset, Fault, FaultBuilder, GroupInfo, GroupStage, MemberInfo,
-    PartitionInfo, RecordStatus, StoredBatch, StoredRecord, TransactionInfo,
+    BatchKind, Cluster, ClusterBuilder, CommittedOffset, Fault, FaultBuilder, FetchSessionInfo, GroupInfo, GroupStage,
+    MemberInfo, PartitionInfo, RecordStatus, StoredBatch, StoredRecord, TransactionInfo,
 };
 pub use machine::SeenRequest;
 pub use settings::{Release, TransactionVersion};

@@ -32,18 +32,20 @@ pub(crate) fn start(shared: &Arc<Shared>, subscription: Subscription) -> Finishe
 async fn run(shared: &Shared, subscription: Subscription) -> Result<(), Error> {
     let seat = shared.group.as_ref().filter(|_| !subscription.is_empty()).map(|group| Seat { shared, group });
     let mut member = seat.map(|seat| (seat, GroupMember::new(seat, subscription)));
+    let mut fetcher = Fetcher::new(shared);
     // Membership outlasts the last commit, which needs it.
     tokio::select! {
         biased;
         () = commit::run_until_closed(shared) => {}
         never = take_part(member.as_mut()) => match never {},
-        never = Fetcher::new(shared).run() => match never {},
+        never = fetcher.run() => match never {},
     }
     let commit_failure = shared.lock().commits.take_failure();
     let left = match member.filter(|_| shared.lock().check_welcome().is_ok()) {
         Some((_, mut member)) => member.leave(Departure::Closing).await,
         None => Ok(()),
     };
+    fetcher.close().await;
     commit_failure.map_or(left, Err)
 }
 

@@ -31,6 +31,7 @@ pub use checker::{Finding, Problem, Verdict, check};
 pub use cluster::TestCluster;
 pub use instance::{Instance, Killed, Task};
 pub use semel_broker_core::{
-    Api, BatchKind, Cluster, ClusterBuilder, CommittedOffset, Fault, FaultBuilder, GroupInfo, GroupStage, MemberInfo,
-    PartitionInfo, RecordStatus, Release, SeenRequest, StoredBatch, StoredRecord, TransactionInfo, TransactionVersion,
+    Api, BatchKind, Cluster, ClusterBuilder, CommittedOffset, Fault, FaultBuilder, FetchSessionInfo, GroupInfo,
+    GroupStage, MemberInfo, PartitionInfo, RecordStatus, Release, SeenRequest, StoredBatch, StoredRecord,
+    TransactionInfo, TransactionVersion,
 };

@@ -90,6 +90,24 @@ impl Cluster {
         self.control_partition(topic, partition, |partition, _| partition.move_leader(to));
     }
 
+    /// Like [`move_leader`](Self::move_leader), to a replica that had fallen behind: the batch that holds `lost_from`
+    /// and all after it are gone, and new records take their offsets. A transaction that loses its marker stays open.
+    #[track_caller]
+    pub fn elect_unclean_leader(&self, topic: &str, partition: i32, to: BrokerId, lost_from: Offset) {
+        let to = self.control(|model| running_broker(model, to));
+        self.control_partition(topic, partition, |partition, now| partition.elect_unclean(to, lost_from, now));
+    }
+
+    /// Makes every broker forget its fetch sessions, as a full cache does.
+    pub fn evict_fetch_sessions(&self) {
+        self.driver.apply(|machine| machine.model.fetch_sessions.open.clear());
+    }
+
+    /// Has each broker open no fetch session while it holds this many in use. The default is 1,000.
+    pub fn limit_fetch_sessions(&self, sessions: usize) {
+        self.driver.apply(|machine| machine.model.fetch_sessions.slots = sessions);
+    }
+
     /// Makes a running broker a group's coordinator. Members stay, and requests that wait get NOT_COORDINATOR.
     ///
     /// As in Kafka, one group in 50 shares a partition of the internal topic with this one, and moves along.

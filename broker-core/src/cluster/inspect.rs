@@ -31,6 +31,20 @@ pub struct PartitionInfo {
     pub last_stable_offset: Offset,
 }
 
+/// What a broker remembers of one client's fetches.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FetchSessionInfo {
+    /// The broker that holds it.
+    pub broker: BrokerId,
+    /// How many partitions each fetch reads.
+    pub partitions: usize,
+    /// How many fetches have followed the one that opened it.
+    pub incremental_fetches: usize,
+    /// How many partitions the latest fetch listed, as new, changed or forgotten.
+    pub last_listed: usize,
+}
+
 /// Where a group is in its cycle of rebalances.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -167,6 +181,19 @@ impl Cluster {
     /// The broker that coordinates a transactional id.
     pub fn transaction_coordinator(&self, transactional_id: &str) -> BrokerId {
         self.driver.apply(|machine| machine.model.transaction_coordinators.of(transactional_id))
+    }
+
+    /// The open fetch sessions, by broker.
+    pub fn fetch_sessions(&self) -> Vec<FetchSessionInfo> {
+        self.driver.apply(|machine| {
+            let sessions = machine.model.fetch_sessions.open.iter().map(|(&(broker, _), session)| FetchSessionInfo {
+                broker,
+                partitions: session.partition_count(),
+                incremental_fetches: session.incremental_fetches,
+                last_listed: session.last_listed,
+            });
+            sessions.collect()
+        })
     }
 
     /// The latest 10,000 requests, oldest first.

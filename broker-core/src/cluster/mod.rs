@@ -20,7 +20,9 @@ use tokio::task::JoinSet;
 
 pub use self::builder::ClusterBuilder;
 pub use self::faults::{Fault, FaultBuilder};
-pub use self::inspect::{CommittedOffset, GroupInfo, GroupStage, MemberInfo, PartitionInfo, TransactionInfo};
+pub use self::inspect::{
+    CommittedOffset, FetchSessionInfo, GroupInfo, GroupStage, MemberInfo, PartitionInfo, TransactionInfo,
+};
 pub use self::records::{BatchKind, RecordStatus, StoredBatch, StoredRecord};
 use crate::driver::Driver;
 use crate::machine::Machine;

@@ -146,7 +146,7 @@ impl Machine {
         let request = api.decoder()(body, version)?;
         let mut plan = Plan::default();
         if self.faults.concern(api)
-            && let Some(struck) = self.faults.strike(api, &call, &request.targets(&call, &self.model.topics))
+            && let Some(struck) = self.faults.strike(api, &call, &request.targets(&call, &self.model))
         {
             plan = struck;
             self.actions.push_back(Action::AnnounceHit);

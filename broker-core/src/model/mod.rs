@@ -1,6 +1,7 @@
 //! Everything that the brokers know, and the rules by which it changes. Nothing here knows of connections.
 
 mod brokers;
+pub(crate) mod fetch_sessions;
 pub(crate) mod group;
 mod offsets;
 pub(crate) mod partition;
@@ -14,6 +15,7 @@ use std::collections::BTreeMap;
 use semel_protocol::{BrokerId, ErrorCode, ProducerEpoch, TopicId};
 
 pub(crate) use self::brokers::{Brokers, Coordinators, Slot};
+use self::fetch_sessions::FetchSessions;
 use self::group::{Answer, ClassicGroup};
 pub(crate) use self::offsets::{Commit, Offsets};
 pub(crate) use self::topic_config::TopicConfig;
@@ -42,6 +44,7 @@ pub(crate) struct Model {
     pub topics: Topics,
     /// Set by whatever may end a waiting fetch, and cleared by whoever looks at them again.
     pub logs_changed: bool,
+    pub fetch_sessions: FetchSessions,
 
     pub group_coordinators: Coordinators,
     pub groups: BTreeMap<String, ClassicGroup>,
@@ -66,6 +69,7 @@ impl Model {
             timers: Timers::default(),
             topics: Topics::default(),
             logs_changed: false,
+            fetch_sessions: FetchSessions::new(),
             group_coordinators: Coordinators::new(&brokers),
             groups: BTreeMap::new(),
             offsets: BTreeMap::new(),
@@ -113,6 +117,7 @@ impl Model {
             return;
         }
         self.brokers.set_running(broker, running);
+        self.fetch_sessions.evict_from(broker);
         self.topics.all_partitions_mut().for_each(|partition| partition.handle_broker_running(broker, running));
         self.logs_changed = true;
         // A stopping broker's slots are reloaded by their heirs, and a starting broker loads those that it inherits.
@@ -125,6 +130,7 @@ impl Model {
 
     /// Restarts a running broker so quickly that it keeps its roles.
     pub fn restart_broker(&mut self, broker: BrokerId) {
+        self.fetch_sessions.evict_from(broker);
         self.topics.all_partitions_mut().for_each(|partition| partition.handle_broker_restart(broker));
         self.logs_changed = true;
         self.reload_slots_of(broker);

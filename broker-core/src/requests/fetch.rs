@@ -3,8 +3,9 @@
 //! Waits until `min_bytes` are there, a partition has an error, or `max_wait_ms` passes. The first batch is returned
 //! whatever its size; after it the limits cut anywhere, even inside a batch. A read_committed fetch stops at the last
 //! stable offset and lists the aborted transactions that overlap it. From v11 a follower serves too, from v13 topics go
-//! by id, and from v16 a leadership error names the leader. No session is ever opened, which a broker is free to
-//! decide. A throttled fetch is empty.
+//! by id, and from v16 a leadership error names the leader. From v7 a session lets requests and responses list
+//! only what has changed. From v12 a fetch whose last epoch does not reach its offset is told where that epoch ends. A
+//! throttled fetch is empty.
 
 use bytes::Bytes;
 use semel_protocol::messages::*;
@@ -12,6 +13,7 @@ use semel_protocol::{ErrorCode, Offset};
 
 use super::{Call, Handler, Outcome, Target, Wake};
 use crate::model::Model;
+use crate::model::fetch_sessions::{FetchSession, is_incremental};
 use crate::model::partition::{Excerpt, Isolation, Partition};
 use crate::model::topics::Topics;
 use crate::time::{Time, millis};
@@ -27,23 +29,30 @@ const SESSION_ERRORS: &[ErrorCode] = &[
 
 impl Handler for FetchRequest {
     fn targets(&self, call: &Call, topics: &Topics) -> Vec<Target> {
-        let of_topic = |topic: &FetchTopic| {
-            let name = name_of(topic, call, topics).unwrap_or_default();
-            Target::partitions(&name, topic.partitions.iter().map(|asked| asked.partition))
-        };
-        self.topics.iter().flat_map(of_topic).collect()
+        targets_in(&self.topics, call, topics)
     }
 
-    fn serve(self, call: &Call, model: &mut Model) -> Outcome<FetchResponse> {
-        let is_incremental = !matches!(self.session_epoch, 0 | -1);
-        let error =
-            call.injected_among(SESSION_ERRORS).or(is_incremental.then_some(ErrorCode::FETCH_SESSION_ID_NOT_FOUND));
-        if error.is_some() || call.throttle_ms > 0 {
-            let error_code = error.unwrap_or(ErrorCode::NONE);
+    fn implied_targets(&self, call: &Call, model: &Model) -> Vec<Target> {
+        let session = model.fetch_sessions.open.get(&(call.broker, self.session_id)).filter(|_| is_incremental(self));
+        let mut kept = session.map(FetchSession::topics).unwrap_or_default();
+        for gone in &self.forgotten_topics_data {
+            for topic in kept.iter_mut().filter(|kept| kept.topic == gone.topic && kept.topic_id == gone.topic_id) {
+                topic.partitions.retain(|asked| !gone.partitions.contains(&asked.partition));
+            }
+        }
+        targets_in(&kept, call, &model.topics)
+    }
+
+    fn serve(mut self, call: &Call, model: &mut Model) -> Outcome<FetchResponse> {
+        let empty = FetchResponse { throttle_time_ms: call.throttle_ms, ..Default::default() };
+        let begin = || model.fetch_sessions.begin(call.broker, &mut self, goes_by_id(call), model.now).err();
+        if let Some(error_code) = call.injected_among(SESSION_ERRORS).or_else(begin) {
+            return Outcome::Reply(FetchResponse { error_code, ..empty });
+        }
+        if call.throttle_ms > 0 {
             return Outcome::Reply(FetchResponse {
-                error_code,
-                throttle_time_ms: call.throttle_ms,
-                ..Default::default()
+                session_id: model.fetch_sessions.id_for(call.broker, &self),
+                ..empty
             });
         }
         let deadline = model.now.after(millis(self.max_wait_ms));
@@ -51,8 +60,20 @@ impl Handler for FetchRequest {
     }
 }
 
+fn targets_in(asked: &[FetchTopic], call: &Call, topics: &Topics) -> Vec<Target> {
+    let of_topic = |topic: &FetchTopic| {
+        let name = name_of(topic, call, topics).unwrap_or_default();
+        Target::partitions(&name, topic.partitions.iter().map(|asked| asked.partition))
+    };
+    asked.iter().flat_map(of_topic).collect()
+}
+
+fn goes_by_id(call: &Call) -> bool {
+    call.version >= 13
+}
+
 fn name_of(topic: &FetchTopic, call: &Call, topics: &Topics) -> Result<String, ErrorCode> {
-    topics.resolve(call.version >= 13, &topic.topic, topic.topic_id)
+    topics.resolve(goes_by_id(call), &topic.topic, topic.topic_id)
 }
 
 /// One partition's answer, with its records not yet copied together.
@@ -69,16 +90,20 @@ struct Reader<'a> {
     bytes_read: usize,
 }
 
-fn poll(request: FetchRequest, deadline: Time, call: &Call, model: &Model) -> Outcome<FetchResponse> {
+fn poll(request: FetchRequest, deadline: Time, call: &Call, model: &mut Model) -> Outcome<FetchResponse> {
     let isolation = Isolation::from_wire(request.isolation_level);
     let max_bytes = size(request.max_bytes);
     let mut reader = Reader { call, topics: &model.topics, isolation, max_bytes, bytes_read: 0 };
     let reads: Vec<_> = request.topics.iter().map(|topic| reader.read_topic(topic)).collect();
 
-    let has_error = reads.iter().flatten().any(|read| read.data.error_code != ErrorCode::NONE);
+    let has_error = reads.iter().flatten().any(|Read { data, .. }| {
+        data.error_code != ErrorCode::NONE || data.diverging_epoch.end_offset.known().is_some()
+    });
     let has_enough = reader.bytes_read >= size(request.min_bytes) || reads.iter().all(Vec::is_empty);
     if has_error || has_enough || model.now >= deadline {
-        Outcome::Reply(respond(request, reads, call))
+        let mut response = respond(&request, reads, call);
+        model.fetch_sessions.finish(call.broker, &request, &mut response, goes_by_id(call), model.now);
+        Outcome::Reply(response)
     } else {
         Outcome::wait(Wake::LogChangeOr(deadline), move |call, model| poll(request, deadline, call, model))
     }
@@ -106,6 +131,21 @@ impl Reader<'_> {
         let check = if self.call.version >= 11 { Partition::check_replica } else { Partition::check_leader };
         check(partition, self.call.broker, asked.current_leader_epoch)?;
         let from = asked.fetch_offset;
+        let data = PartitionData {
+            partition_index: asked.partition,
+            high_watermark: partition.high_watermark(),
+            last_stable_offset: partition.last_stable_offset(),
+            log_start_offset: partition.log.start(),
+            ..Default::default()
+        };
+        if let Some(last) = asked.last_fetched_epoch.known().filter(|_| from >= partition.log.start()) {
+            let end = partition.epochs.end_of(last, partition.log.end());
+            let (epoch, end_offset) = end.ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
+            if epoch < last || end_offset < from {
+                let data = PartitionData { diverging_epoch: DivergingEpoch { epoch: epoch.0, end_offset }, ..data };
+                return Ok(Read { data, excerpt: Excerpt::default() });
+            }
+        }
         if from < partition.log.start() || from > partition.log.end() {
             return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
         }
@@ -119,15 +159,8 @@ impl Reader<'_> {
                 .map(|each| AbortedTransaction { producer_id: each.producer, first_offset: each.first_offset })
                 .collect()
         };
-        let data = PartitionData {
-            partition_index: asked.partition,
-            high_watermark: partition.high_watermark(),
-            last_stable_offset: partition.last_stable_offset(),
-            log_start_offset: partition.log.start(),
-            aborted_transactions: (self.isolation == Isolation::Committed).then(aborted),
-            ..Default::default()
-        };
-        Ok(Read { data, excerpt })
+        let aborted_transactions = (self.isolation == Isolation::Committed).then(aborted);
+        Ok(Read { data: PartitionData { aborted_transactions, ..data }, excerpt })
     }
 }
 
@@ -147,16 +180,16 @@ fn failure(asked: &FetchPartition, error_code: ErrorCode, hint_from: Option<&Par
     Read { data, excerpt: Excerpt::default() }
 }
 
-fn respond(request: FetchRequest, reads: Vec<Vec<Read>>, call: &Call) -> FetchResponse {
+fn respond(request: &FetchRequest, reads: Vec<Vec<Read>>, call: &Call) -> FetchResponse {
     let node_endpoints = call.endpoints_of(reads.iter().flatten().map(|read| read.data.current_leader.leader_id));
     let fill = |read: Read| PartitionData { records: Some(Bytes::from(read.excerpt.slices.concat())), ..read.data };
-    let answer_topic = |(asked, reads): (FetchTopic, Vec<Read>)| FetchableTopicResponse {
-        topic: asked.topic,
+    let answer_topic = |(asked, reads): (&FetchTopic, Vec<Read>)| FetchableTopicResponse {
+        topic: asked.topic.clone(),
         topic_id: asked.topic_id,
         partitions: reads.into_iter().map(fill).collect(),
     };
     FetchResponse {
-        responses: request.topics.into_iter().zip(reads).map(answer_topic).collect(),
+        responses: request.topics.iter().zip(reads).map(answer_topic).collect(),
         node_endpoints,
         ..Default::default()
     }

@@ -42,6 +42,11 @@ pub(crate) trait Handler: Request {
         Vec::new()
     }
 
+    /// Those that it concerns without naming them.
+    fn implied_targets(&self, _call: &Call, _model: &Model) -> Vec<Target> {
+        Vec::new()
+    }
+
     fn serve(self, call: &Call, model: &mut Model) -> Outcome<Self::Response>;
 }
 
@@ -50,14 +55,14 @@ pub(crate) type Frame = Result<Encoded, EncodeError>;
 
 /// A request of any kind, read but not yet acted on.
 pub(crate) trait Decoded {
-    fn targets(&self, call: &Call, topics: &Topics) -> Vec<Target>;
+    fn targets(&self, call: &Call, model: &Model) -> Vec<Target>;
 
     fn into_step(self: Box<Self>, correlation_id: i32) -> Step<Frame>;
 }
 
 impl<H: Handler> Decoded for H {
-    fn targets(&self, call: &Call, topics: &Topics) -> Vec<Target> {
-        Handler::targets(self, call, topics)
+    fn targets(&self, call: &Call, model: &Model) -> Vec<Target> {
+        [Handler::targets(self, call, &model.topics), self.implied_targets(call, model)].concat()
     }
 
     fn into_step(self: Box<Self>, correlation_id: i32) -> Step<Frame> {

@@ -157,3 +157,36 @@ async fn a_leader_move_ends_a_waiting_fetch_and_closes_the_epoch() {
         assert_eq!((answer.leader_epoch.0, answer.end_offset.0), expected);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_session_answers_only_with_news_and_only_in_order() {
+    let (cluster, mut wire) = start();
+    let session_id = wire.call(12, &FetchRequest { session_epoch: 0, ..fetch_request(0) }).await.session_id;
+    let next = |session_epoch| FetchRequest { session_id, session_epoch, ..Default::default() };
+    assert_eq!(wire.call(12, &next(1)).await.responses, []);
+
+    cluster.append_raw(TOPIC, 0, plain(&["a"]));
+    assert_eq!(shape(&wire.fetch(&next(2)).await), (vec![0], false));
+
+    assert_eq!(wire.call(12, &next(2)).await.error_code, ErrorCode::INVALID_FETCH_SESSION_EPOCH);
+    assert_eq!(wire.call(13, &next(3)).await.error_code, ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR);
+    assert_eq!(wire.call(12, &next(-1)).await.session_id, 0);
+    assert_eq!(wire.call(12, &next(3)).await.error_code, ErrorCode::FETCH_SESSION_ID_NOT_FOUND);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unclean_leader_forgets_the_sequences_and_markers_that_it_lacks() {
+    let (cluster, mut wire) = start();
+    cluster.append_raw(TOPIC, 0, Producer(1, 0).transactional(0, "a"));
+    assert_eq!(wire.produce(Producer(2, 0).batch(0, &["b"])).await, Ok(1));
+    plant_marker(&cluster, Marker::Abort, 1);
+    assert_eq!(wire.produce(Producer(2, 0).batch(1, &["c"])).await, Ok(3));
+
+    cluster.elect_unclean_leader(TOPIC, 0, BrokerId(1), Offset(2));
+
+    assert_eq!(cluster.partition(TOPIC, 0).last_stable_offset, Offset(0));
+    assert_eq!(wire.produce(Producer(2, 0).batch(1, &["c"])).await, Ok(2));
+    let mut request = fetch_request(3);
+    request.topics[0].partitions[0].last_fetched_epoch = LeaderEpoch(0);
+    assert_eq!(wire.fetch(&request).await.diverging_epoch, DivergingEpoch { epoch: 0, end_offset: Offset(2) });
+}

@@ -12,7 +12,7 @@ use semel_protocol::TopicId;
 use tokio::time::Instant;
 
 use self::slot::{Activity, Stage};
-pub(crate) use self::slot::{Answer, Listing, Need, Slot, Stop, Ticket};
+pub(crate) use self::slot::{Answer, EpochEnd, EpochStart, Listing, Need, Slot, Stop, Ticket};
 use crate::ResetPolicy;
 use crate::commit::Round;
 use crate::membership::Tenure;
@@ -175,7 +175,11 @@ impl Assignment {
         if let (Stop::OutOfRange, Some(offset)) = (&stop, slot.position()) {
             tracing::warn!(partition = %ask.partition, %offset, policy = ?rules.reset_policy, "offset out of range");
         }
+        let before = slot.position();
         slot.stop(stop, &rules, now);
+        if let Some((from, to)) = before.zip(slot.position()).filter(|(from, to)| to < from) {
+            tracing::warn!(partition = %ask.partition, %from, %to, "the log was truncated, so reading goes back");
+        }
         self.any_failure = true;
     }
 

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use semel_client::internal::{ErrorExt, Terms, by_topic};
 use semel_client::{Error, Offset, TopicPartition};
+use semel_protocol::LeaderEpoch;
 use semel_protocol::messages::{
     OffsetFetchRequest, OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics, OffsetFetchResponse,
 };
@@ -20,6 +21,7 @@ const VERSIONS: RangeInclusive<i16> = 7..=9;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Committed {
     offset: Offset,
+    leader_epoch: LeaderEpoch,
     metadata: String,
 }
 
@@ -32,6 +34,10 @@ impl Committed {
     /// The text that was stored with it, which is empty if there was none.
     pub fn metadata(&self) -> &str {
         &self.metadata
+    }
+
+    pub(crate) fn leader_epoch(&self) -> LeaderEpoch {
+        self.leader_epoch
     }
 }
 
@@ -71,19 +77,22 @@ fn request(group: &str, partitions: &[TopicPartition]) -> OffsetFetchRequest {
 
 fn by_partition(response: OffsetFetchResponse) -> BTreeMap<TopicPartition, Found> {
     let mut found = BTreeMap::new();
-    let mut add = |topic: &str, index, code, offset: Offset, metadata: Option<String>| {
-        let committed = offset.known().map(|offset| Committed { offset, metadata: metadata.unwrap_or_default() });
+    let mut add = |topic: &str, index, code, (offset, leader_epoch): (Offset, _), metadata: Option<String>| {
+        let committed =
+            offset.known().map(|offset| Committed { offset, leader_epoch, metadata: metadata.unwrap_or_default() });
         // An error comes with the offset -1, and must not pass for "nothing committed".
         found.insert(TopicPartition::new(topic, index), Error::check(code).map(|()| committed));
     };
     for topic in response.topics {
         for each in topic.partitions {
-            add(&topic.name, each.partition_index, each.error_code, each.committed_offset, each.metadata);
+            let position = (each.committed_offset, each.committed_leader_epoch);
+            add(&topic.name, each.partition_index, each.error_code, position, each.metadata);
         }
     }
     for topic in response.groups.into_iter().flat_map(|group| group.topics) {
         for each in topic.partitions {
-            add(&topic.name, each.partition_index, each.error_code, each.committed_offset, each.metadata);
+            let position = (each.committed_offset, each.committed_leader_epoch);
+            add(&topic.name, each.partition_index, each.error_code, position, each.metadata);
         }
     }
     found

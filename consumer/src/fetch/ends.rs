@@ -33,7 +33,7 @@ async fn attempt(shared: &Shared, deadline: Instant) -> Result<BTreeMap<TopicPar
     let answers = join_all(by_leader.into_iter().map(list)).await.into_iter().flatten();
     answers
         .map(|(ask, answer)| match answer {
-            Answer::Found(Some(end)) => Ok((ask.partition, end)),
+            Answer::Found(Some(end), _) => Ok((ask.partition, end)),
             Answer::Failed(error) => Err(error.at(&ask.partition)),
             _ => Err(errors::unanswered(&ask.partition)),
         })

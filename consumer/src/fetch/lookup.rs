@@ -52,8 +52,9 @@ pub(super) async fn listed(
     let answer = |(ask, ..): (Ask, _, _)| {
         let found = listed.get(&(ask.partition.topic(), ask.partition.partition()));
         let found = found.ok_or_else(|| errors::unanswered(&ask.partition));
-        let offset = found.and_then(|found| Error::check(found.error_code).map(|()| found.offset.known()));
-        (ask, offset.map_or_else(|error| Answer::Failed(error.on(connection.address())), Answer::Found))
+        let found = found.and_then(|found| Error::check(found.error_code).map(|()| found));
+        let answer = found.map(|found| Answer::Found(found.offset.known(), found.leader_epoch));
+        (ask, answer.unwrap_or_else(|error| Answer::Failed(error.on(connection.address()))))
     };
     asks.into_iter().map(answer).collect()
 }

@@ -1,7 +1,7 @@
 //! Asks the cluster for what the assigned partitions need: leaders, positions and records.
 //!
 //! A broker has one fetch in flight, and gets the next when the reader starts on its last response. Every fetch can
-//! therefore name all of the broker's partitions, and an idle one never holds back a busy one.
+//! therefore cover all of the broker's partitions, and an idle one never holds back a busy one.
 
 mod aborted;
 mod ends;
@@ -9,16 +9,17 @@ mod lookup;
 mod piece;
 mod records;
 mod routes;
+mod session;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, join_all};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use semel_client::internal::{AutoCreate, Backoff, Link, TopicLookup};
+use semel_client::internal::{AutoCreate, Backoff, Cluster, Link, Terms, TopicLookup};
 use semel_client::{BrokerId, Error};
 use tokio::time::{Instant, sleep_until};
 
@@ -26,6 +27,7 @@ pub(crate) use self::ends::find_ends;
 pub(crate) use self::piece::{Delivery, Piece, unreadable};
 use self::records::{Fetch, PARTITION_BYTES, Wanted};
 use self::routes::Routes;
+use self::session::Session;
 use crate::assignment::{Answer, Ask, Need, Outlook};
 use crate::shared::{Shared, State};
 
@@ -33,13 +35,16 @@ use crate::shared::{Shared, State};
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 /// How long a fetch may wait while other partitions are about to join in.
 const SHORT_WAIT: Duration = Duration::from_millis(100);
+/// How long closing a fetch session may take. One that stays open is evicted when the broker needs its place.
+const CLOSING_TIME: Duration = Duration::from_secs(1);
 
 type Answers = Vec<(Ask, Answer)>;
 
 enum Done {
     Refresh(Vec<Arc<str>>, Result<Vec<TopicLookup>, Error>),
     Lookup(Answers),
-    Fetch(Answers, Delivery),
+    Fetch(Answers, Delivery, Session),
+    Closing,
 }
 
 /// When metadata is next asked for.
@@ -55,8 +60,10 @@ enum Refresh {
 /// The way to one broker.
 struct Lane {
     link: Link,
+    session: Session,
     in_flight: bool,
-    last_sent: Option<Instant>,
+    /// The number of its last fetch. Times would tie on a coarse or paused clock, and the same broker always win.
+    last_sent: Option<u64>,
 }
 
 pub(crate) struct Fetcher<'a> {
@@ -67,6 +74,7 @@ pub(crate) struct Fetcher<'a> {
     lanes: BTreeMap<BrokerId, Lane>,
     /// How many brokers lead assigned partitions.
     leaders: usize,
+    fetches_sent: u64,
     requests: FuturesUnordered<BoxFuture<'a, Done>>,
 }
 
@@ -81,11 +89,12 @@ impl<'a> Fetcher<'a> {
             backoff: Backoff::new(shared.cluster.environment(), first, settings.retry_backoff_max),
             lanes: BTreeMap::new(),
             leaders: 0,
+            fetches_sent: 0,
             requests: FuturesUnordered::new(),
         }
     }
 
-    pub async fn run(mut self) -> Infallible {
+    pub async fn run(&mut self) -> Infallible {
         let shared = self.shared;
         loop {
             let alarm = self.plan(&mut shared.lock(), Instant::now());
@@ -99,11 +108,18 @@ impl<'a> Fetcher<'a> {
         }
     }
 
+    /// Gives up the requests in flight, and frees the fetch sessions.
+    pub async fn close(self) {
+        drop(self.requests);
+        let close = |(broker, lane): (_, Lane)| close_session(&self.shared.cluster, broker, lane.session);
+        join_all(self.lanes.into_iter().map(close)).await;
+    }
+
     /// Starts every request that can be started, and returns when to look again at the latest.
     fn plan(&mut self, state: &mut State, now: Instant) -> Instant {
         let fetches = self.start_lookups(state, now);
         let outlook = state.assignment.outlook();
-        self.start_fetches(state, fetches, &outlook, now);
+        self.start_fetches(state, fetches, &outlook);
         if outlook.any_failure {
             state.wake_application();
         }
@@ -128,8 +144,8 @@ impl<'a> Fetcher<'a> {
                     state.assignment.asking(&ask);
                     listed.entry(route.leader).or_default().push((ask, route, listing));
                 }
-                (Need::Records(from), Ok(route)) => {
-                    fetches.entry(route.leader).or_default().push(Wanted { ask, route, from });
+                (Need::Records(from, last_epoch), Ok(route)) => {
+                    fetches.entry(route.leader).or_default().push(Wanted { ask, route, from, last_epoch });
                 }
             }
         }
@@ -142,13 +158,7 @@ impl<'a> Fetcher<'a> {
         fetches
     }
 
-    fn start_fetches(
-        &mut self,
-        state: &mut State,
-        fetches: BTreeMap<BrokerId, Vec<Wanted>>,
-        outlook: &Outlook,
-        now: Instant,
-    ) {
+    fn start_fetches(&mut self, state: &mut State, fetches: BTreeMap<BrokerId, Vec<Wanted>>, outlook: &Outlook) {
         let Shared { cluster, settings, budget, .. } = self.shared;
         // A share for each broker, one for the response being read, and one for what is decompressed from it.
         let share = (budget.limit() / (self.leaders + 2)).min(cluster.settings().max_response_size / 2).max(1);
@@ -156,7 +166,8 @@ impl<'a> Fetcher<'a> {
         let mut fetches: Vec<_> = fetches.into_iter().collect();
         fetches.sort_by_key(|(broker, _)| self.lanes.get(broker).and_then(|lane| lane.last_sent));
         for (broker, wanted) in fetches {
-            let new_lane = || Lane { link: cluster.link(broker), in_flight: false, last_sent: None };
+            let new_lane =
+                || Lane { link: cluster.link(broker), session: Session::default(), in_flight: false, last_sent: None };
             let lane = self.lanes.entry(broker).or_insert_with(new_lane);
             if lane.in_flight || state.inbox.iter().any(|delivery| delivery.broker == broker) {
                 continue;
@@ -164,11 +175,14 @@ impl<'a> Fetcher<'a> {
             let max_bytes = share.min(wanted.len().saturating_mul(PARTITION_BYTES));
             // No smaller fetch may overtake the broker that has waited longest.
             let Some(charge) = budget.reserve(max_bytes) else { return };
-            (lane.in_flight, lane.last_sent) = (true, Some(now));
+            self.fetches_sent += 1;
+            (lane.in_flight, lane.last_sent) = (true, Some(self.fetches_sent));
             wanted.iter().for_each(|wanted| state.assignment.asking(&wanted.ask));
-            let fetch = Fetch { broker, wanted, isolation: settings.isolation, max_wait, max_bytes, charge };
+            let session = lane.session.lend();
+            let fetch = Fetch { broker, session, wanted, isolation: settings.isolation, max_wait, max_bytes, charge };
             let fetching = fetch.run(cluster, lane.link.clone());
-            self.requests.push(fetching.map(|(answers, delivery)| Done::Fetch(answers, delivery)).boxed());
+            self.requests
+                .push(fetching.map(|(answers, delivery, session)| Done::Fetch(answers, delivery, session)).boxed());
         }
     }
 
@@ -200,8 +214,9 @@ impl<'a> Fetcher<'a> {
         let (answers, delivery) = match done {
             Done::Refresh(topics, lookups) => return self.reroute(topics, lookups, now),
             Done::Lookup(answers) => (answers, None),
-            Done::Fetch(answers, delivery) => {
-                self.lanes.entry(delivery.broker).and_modify(|lane| lane.in_flight = false);
+            Done::Closing => return,
+            Done::Fetch(answers, delivery, session) => {
+                self.lanes.entry(delivery.broker).and_modify(|lane| (lane.in_flight, lane.session) = (false, session));
                 (answers, Some(delivery))
             }
         };
@@ -228,7 +243,20 @@ impl<'a> Fetcher<'a> {
             let routes = state.assignment.partitions().filter_map(|partition| self.routes.find(partition).ok());
             routes.map(|route| route.leader).collect()
         });
-        self.lanes.retain(|broker, lane| lane.in_flight || leaders.contains(broker));
+        for (broker, lane) in self.lanes.extract_if(.., |broker, lane| !lane.in_flight && !leaders.contains(broker)) {
+            let closing = close_session(&self.shared.cluster, broker, lane.session);
+            self.requests.push(closing.map(|()| Done::Closing).boxed());
+        }
         self.leaders = leaders.len();
+    }
+}
+
+async fn close_session(cluster: &Cluster, broker: BrokerId, session: Session) {
+    let Some(request) = session.closing() else { return };
+    let deadline = Instant::now() + CLOSING_TIME;
+    // On the connection for fetches, it would wait behind one that the broker is holding.
+    let closing = async { cluster.connect(broker, deadline).await?.call(&request, Terms::until(deadline)).await };
+    if let Err(error) = closing.await {
+        tracing::debug!(%error, "a fetch session stays open");
     }
 }

@@ -11,7 +11,7 @@ use semel_protocol::codec::CodecError;
 use semel_protocol::messages::AbortedTransaction;
 
 use super::aborted::AbortFilter;
-use crate::assignment::{Ask, Stop};
+use crate::assignment::{Ask, EpochStart, Stop};
 use crate::budget::Charge;
 
 /// One response. Its pieces are slices of one buffer, so it is charged as a whole.
@@ -34,11 +34,13 @@ pub(crate) struct Piece {
     /// The position after the piece. It passes markers, aborted records and what compaction has emptied.
     pub end: Offset,
     pub stop: Option<Stop>,
+    /// The leader epochs of all its batches, wanted or not, until the slot takes them.
+    pub epochs: Vec<EpochStart>,
 }
 
 impl Piece {
     pub fn empty(ask: Ask, from: Offset, stop: Option<Stop>) -> Self {
-        Self { ask, from, batches: VecDeque::new(), end: from, stop }
+        Self { ask, from, batches: VecDeque::new(), end: from, stop, epochs: Vec::new() }
     }
 
     /// Checks the batches in `records`. A partial one at the end is left for the next fetch.
@@ -58,6 +60,10 @@ impl Piece {
     fn add(&mut self, batch: Batch, filter: &mut AbortFilter) -> Result<(), BatchError> {
         let admitted = filter.admits(&batch)?;
         if batch.next_offset() > self.end {
+            let epoch = batch.header().leader_epoch;
+            if self.epochs.last().is_none_or(|last| last.epoch != epoch) {
+                self.epochs.push(EpochStart { epoch, offset: self.end });
+            }
             self.end = batch.next_offset();
             if admitted {
                 self.batches.push_back(batch);

@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use semel_client::internal::{Address, Cluster, ErrorExt, Link, Terms, millis};
 use semel_client::{BrokerId, Error, ErrorCode, ErrorKind, Offset};
+use semel_protocol::LeaderEpoch;
 use semel_protocol::batch::Batch;
-use semel_protocol::messages::{FetchPartition, FetchRequest, FetchResponse, FetchTopic, PartitionData};
+use semel_protocol::messages::{FetchPartition, FetchRequest, FetchResponse, PartitionData};
 
 use super::Answers;
 use super::piece::{Delivery, Piece, stuck};
 use super::routes::Route;
+use super::session::{Entry, Session};
 use crate::Isolation;
-use crate::assignment::{Answer, Ask, Stop};
+use crate::assignment::{Answer, Ask, EpochEnd, Stop};
 use crate::budget::Charge;
 
 /// The most that one partition contributes to a response, unless its first batch is larger.
@@ -23,11 +25,14 @@ pub(super) struct Wanted {
     pub ask: Ask,
     pub route: Route,
     pub from: Offset,
+    /// The leader epoch of what was read before `from`. The broker checks its log against it.
+    pub last_epoch: LeaderEpoch,
 }
 
 pub(super) struct Fetch {
     pub broker: BrokerId,
-    /// The broker fills its response in this order.
+    pub session: Session,
+    /// Those that have gone longest without records come first.
     pub wanted: Vec<Wanted>,
     pub isolation: Isolation,
     pub max_wait: Duration,
@@ -36,24 +41,23 @@ pub(super) struct Fetch {
 }
 
 impl Fetch {
-    pub async fn run(self, cluster: &Cluster, link: Link) -> (Answers, Delivery) {
+    pub async fn run(mut self, cluster: &Cluster, link: Link) -> (Answers, Delivery, Session) {
         let (mut answers, mut pieces, mut size) = (Vec::with_capacity(self.wanted.len()), VecDeque::new(), 0);
         let response = self.exchange(cluster, &link).await;
-        let Self { broker, wanted, isolation, mut charge, .. } = self;
+        let Self { broker, session, wanted, isolation, mut charge, .. } = self;
         match response {
             Err(error) => answers.extend(wanted.into_iter().map(|each| (each.ask, Answer::Failed(error.clone())))),
             Ok((response, address)) => {
-                for (data, wanted) in pair(response, &wanted).into_iter().zip(wanted) {
-                    let records = data.records.as_ref().map_or(0, |records| records.len());
-                    let first_with_records = size == 0 && records > 0;
-                    size += records;
+                for ((data, first_with_records), wanted) in pair(response, &wanted).into_iter().zip(wanted) {
+                    size += data.records.as_ref().map_or(0, |records| records.len());
                     let answer = match sort(&wanted, data, isolation, first_with_records) {
                         Err(error) => Answer::Failed(error.on(&address)),
-                        Ok(piece) => {
+                        Ok(mut piece) => {
+                            let epochs = std::mem::take(&mut piece.epochs);
                             let next = piece.stop.is_none().then_some(piece.end);
                             size += piece.batches.capacity() * size_of::<Batch>();
                             pieces.extend(Some(piece).filter(|piece| !piece.is_idle()));
-                            Answer::Fetched { topic: wanted.route.topic, next }
+                            Answer::Fetched { topic: wanted.route.topic, next, epochs }
                         }
                     };
                     answers.push((wanted.ask, answer));
@@ -61,60 +65,72 @@ impl Fetch {
             }
         }
         charge.resize(size);
-        (answers, Delivery { broker, pieces, _charge: charge })
+        (answers, Delivery { broker, pieces, _charge: charge }, session)
     }
 
-    async fn exchange(&self, cluster: &Cluster, link: &Link) -> Result<(FetchResponse, Address), Error> {
+    async fn exchange(&mut self, cluster: &Cluster, link: &Link) -> Result<(FetchResponse, Address), Error> {
         // By id where possible: a fetch by name would read on in a topic that has been created again.
         let has_ids = self.wanted.iter().all(|wanted| wanted.route.topic.known().is_some());
-        let versions = 0..=if has_ids { i16::MAX } else { LAST_VERSION_WITH_NAMES };
         let deadline = cluster.deadline();
-        let terms = Terms::until(deadline + self.max_wait).versions(versions).held_for(self.max_wait);
         let connection = link.connection(deadline).await?;
-        let response = connection.call(&self.request(), terms).await?;
-        Error::check(response.error_code).map_err(|error| error.on(connection.address()))?;
-        Ok((response, connection.address().clone()))
+        let version =
+            connection.version::<FetchRequest>(0..=if has_ids { i16::MAX } else { LAST_VERSION_WITH_NAMES })?;
+        // At most twice: the second request is a full one.
+        loop {
+            let terms = Terms::until(deadline + self.max_wait).versions(version..=version).held_for(self.max_wait);
+            let response =
+                connection.call(&self.request(version), terms).await.inspect_err(|_| self.session.doubt())?;
+            if !self.session.answered(&response) {
+                Error::check(response.error_code).map_err(|error| error.on(connection.address()))?;
+                return Ok((response, connection.address().clone()));
+            }
+        }
     }
 
-    fn request(&self) -> FetchRequest {
+    fn request(&mut self, version: i16) -> FetchRequest {
         let bytes = |bytes: usize| i32::try_from(bytes).unwrap_or(i32::MAX);
-        let partition = |wanted: &Wanted| FetchPartition {
-            partition: wanted.ask.partition.partition(),
-            current_leader_epoch: wanted.route.leader_epoch,
-            fetch_offset: wanted.from,
-            partition_max_bytes: bytes(self.max_bytes.min(PARTITION_BYTES)),
-            ..Default::default()
-        };
-        // A topic is listed again for each run of its partitions, which keeps their order.
-        let runs = self.wanted.chunk_by(|first, second| first.ask.partition.topic() == second.ask.partition.topic());
-        let topics = runs.map(|run| FetchTopic {
-            topic: run[0].ask.partition.topic().to_owned(),
-            topic_id: run[0].route.topic,
-            partitions: run.iter().map(partition).collect(),
+        let entries = self.wanted.iter().map(|Wanted { ask, route, from, last_epoch }| {
+            let wanted = FetchPartition {
+                partition: ask.partition.partition(),
+                current_leader_epoch: route.leader_epoch,
+                fetch_offset: *from,
+                // A leader calls an epoch after its own out of range, though it only shows that the route is stale or
+                // that the offset was copied from another cluster.
+                last_fetched_epoch: if *last_epoch <= route.leader_epoch { *last_epoch } else { LeaderEpoch::NONE },
+                partition_max_bytes: bytes(self.max_bytes.min(PARTITION_BYTES)),
+                ..Default::default()
+            };
+            (&ask.partition, Entry { topic: route.topic, wanted })
         });
         FetchRequest {
             max_wait_ms: millis(self.max_wait),
             min_bytes: 1,
             max_bytes: bytes(self.max_bytes),
             isolation_level: self.isolation.level(),
-            topics: topics.collect(),
-            ..Default::default()
+            ..self.session.request(version, entries.collect())
         }
     }
 }
 
-/// The data for each of `wanted`, in their order. It is empty for those that a throttled response leaves out.
-fn pair(response: FetchResponse, wanted: &[Wanted]) -> Vec<PartitionData> {
+/// The data for each of `wanted`, in their order, and whether it is the response's first with records. It is empty for
+/// those that are left out, as having no news or by throttling.
+fn pair(response: FetchResponse, wanted: &[Wanted]) -> Vec<(PartitionData, bool)> {
+    let mut paired = vec![(PartitionData::default(), false); wanted.len()];
+    if response.responses.is_empty() {
+        return paired;
+    }
     let names: BTreeMap<_, _> =
         wanted.iter().map(|wanted| (wanted.route.topic, wanted.ask.partition.topic())).collect();
     let keys = wanted.iter().map(|wanted| (wanted.ask.partition.topic(), wanted.ask.partition.partition()));
     let places: BTreeMap<_, usize> = keys.zip(0..).collect();
-    let mut paired = vec![PartitionData::default(); wanted.len()];
+    let mut awaits_records = true;
     for topic in response.responses {
         let name = topic.topic_id.known().and_then(|id| names.get(&id).copied()).unwrap_or(&topic.topic);
         for data in topic.partitions {
+            let has_records = data.records.as_ref().is_some_and(|records| !records.is_empty());
+            let is_first = has_records && std::mem::take(&mut awaits_records);
             if let Some(&place) = places.get(&(name, data.partition_index)) {
-                paired[place] = data;
+                paired[place] = (data, is_first);
             }
         }
     }
@@ -130,6 +146,12 @@ fn sort(wanted: &Wanted, data: PartitionData, isolation: Isolation, first_with_r
             return Ok(Piece::empty(ask, from, corrupt(&[], "the broker found its log corrupt (CORRUPT_MESSAGE)")));
         }
         code => Error::check(code)?,
+    }
+    if let Some(offset) = data.diverging_epoch.end_offset.known() {
+        let end = EpochEnd { epoch: LeaderEpoch(data.diverging_epoch.epoch), offset };
+        // No leader loses what it wrote in its own epoch, so such an offset counts in another topic of this name.
+        let stop = if end.epoch == wanted.route.leader_epoch { Stop::OutOfRange } else { Stop::Diverged(end) };
+        return Ok(Piece::empty(ask, from, Some(stop)));
     }
     let records = data.records.unwrap_or_default();
     let aborted = data.aborted_transactions.filter(|_| isolation == Isolation::ReadCommitted);

@@ -2,12 +2,15 @@ mod cancellation;
 mod commits;
 mod groups;
 mod isolation;
+mod lag;
 mod logs;
 mod messages;
 mod outages;
 mod positions;
 mod raw;
 mod rebalances;
+mod sessions;
+mod truncation;
 
 use semel::{Consumer, ConsumerBuilder, Offset, TopicPartition};
 

@@ -25,6 +25,12 @@ impl EpochHistory {
         self.current = (LeaderEpoch(self.current().0 + 1), log_end);
     }
 
+    /// Begins an epoch at the new end of a log that has lost its tail.
+    pub fn bump_after_truncation(&mut self, log_end: Offset) {
+        self.past.retain(|(_, start)| *start < log_end);
+        self.bump(log_end);
+    }
+
     pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {
         self.entries().rfind(|(_, start)| *start <= offset).map_or(LeaderEpoch::NONE, |(epoch, _)| epoch)
     }

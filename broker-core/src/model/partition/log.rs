@@ -126,6 +126,12 @@ impl Log {
         self.entries.drain(..self.index_of(self.start));
     }
 
+    /// Drops the batch that holds `offset`, and all after it.
+    pub fn truncate(&mut self, offset: Offset) {
+        self.entries.truncate(self.index_of(offset));
+        self.end = self.entries.back().map_or(self.start, |last| last.next_offset);
+    }
+
     /// Removes every record of the batch that holds `offset`, and keeps its header. `None` if there is no such batch.
     pub fn empty_batch(&mut self, offset: Offset) -> Option<()> {
         let index = self.index_of(offset);

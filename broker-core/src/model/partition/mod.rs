@@ -14,7 +14,7 @@ use semel_protocol::batch::{BatchHeader, Batches, control_batch};
 use semel_protocol::{BrokerId, ErrorCode, LeaderEpoch, Offset, ProducerId};
 
 use self::epochs::EpochHistory;
-use self::log::Log;
+use self::log::{Entry, Log};
 pub(crate) use self::log::{Excerpt, Found, read_records};
 pub(crate) use self::producers::Appended;
 use self::producers::{Producers, Sequences};
@@ -158,6 +158,19 @@ impl Partition {
         self.epochs.bump(self.log.end());
     }
 
+    /// Elects a replica whose log ends before `lost_from`. It knows of producers only what is left in that log.
+    pub fn elect_unclean(&mut self, to: BrokerId, lost_from: Offset, now: Time) {
+        self.log.truncate(lost_from);
+        (self.producers, self.transactions) = Default::default();
+        let marker = |entry: &Entry| entry.batch()?.marker().ok().flatten();
+        let kept: Vec<_> = self.log.entries().filter_map(|entry| Some((entry.header?, marker(entry)))).collect();
+        for (header, decision) in kept {
+            self.note(header, decision, now);
+        }
+        self.replicas.lead(to);
+        self.epochs.bump_after_truncation(self.log.end());
+    }
+
     pub fn handle_broker_running(&mut self, broker: BrokerId, running: bool) {
         let before = self.leader();
         if !running {
@@ -179,6 +192,12 @@ impl Partition {
 
     fn write(&mut self, bytes: Vec<u8>, header: BatchHeader, decision: Option<Decision>, now: Time) -> Appended {
         let base_offset = self.log.append(bytes, Some(header), self.epochs.current());
+        self.note(BatchHeader { base_offset, ..header }, decision, now)
+    }
+
+    /// Brings producers and transactions up to date with a batch of the log.
+    fn note(&mut self, header: BatchHeader, decision: Option<Decision>, now: Time) -> Appended {
+        let base_offset = header.base_offset;
         let log_append_time = header.log_append_time.then_some(Time(header.max_timestamp));
         let appended = Appended { base_offset, log_append_time };
         let producer = Producer::of(&header);

@@ -1,10 +1,16 @@
 //! One assigned partition: where it is, and what it needs next.
 
+mod needs;
+mod trail;
+
 use semel_client::internal::ErrorExt;
 use semel_client::{Error, ErrorKind, Offset, Timestamp};
-use semel_protocol::TopicId;
+use semel_protocol::{LeaderEpoch, TopicId};
 use tokio::time::Instant;
 
+pub(crate) use self::needs::{Answer, Listing, Need, Stop};
+use self::trail::Trail;
+pub(crate) use self::trail::{EpochEnd, EpochStart};
 use super::Rules;
 use crate::commit::Round;
 use crate::errors::REST;
@@ -16,45 +22,6 @@ use crate::{Committed, ResetPolicy, SeekTo};
 pub(crate) struct Ticket {
     pub tenure: Tenure,
     serial: u64,
-}
-
-/// What to ask of the cluster.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Need {
-    Committed,
-    Listed(Listing),
-    Records(Offset),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Listing {
-    First,
-    Last,
-    At(Timestamp),
-}
-
-/// What the cluster said to a [`Need`].
-#[derive(Debug)]
-pub(crate) enum Answer {
-    /// What the group has committed, if anything.
-    Committed(Option<Committed>),
-    /// The listed offset, if there is one.
-    Found(Option<Offset>),
-    /// `next` is where to fetch from now, unless what was fetched ends in a [`Stop`].
-    Fetched {
-        topic: TopicId,
-        next: Option<Offset>,
-    },
-    /// An open transaction has offsets for the partition. It ends by its own timeout, so this has no deadline.
-    Unstable(Error),
-    Failed(Error),
-}
-
-/// Why reading cannot go on after some records, which are handed out first.
-#[derive(Debug)]
-pub(crate) enum Stop {
-    OutOfRange,
-    Unreadable(Error),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,6 +88,7 @@ pub(crate) struct Slot {
     pub(super) served: u64,
     paused: bool,
     place: Place,
+    trail: Trail,
     /// Where this tenure began. It follows the position until the first record is handed out.
     origin: Place,
     started: bool,
@@ -132,7 +100,7 @@ pub(crate) struct Slot {
     lookup: Option<Option<Committed>>,
     /// Whether this tenure began with the topic being created again, and no runner has started on it.
     is_reborn: bool,
-    /// Whether a position that is not in the log is an error, whatever the reset policy.
+    /// Whether a position that is out of the log's range is an error, whatever the reset policy.
     forbids_reset: bool,
 }
 
@@ -156,6 +124,7 @@ impl Slot {
             served: 0,
             paused: false,
             place,
+            trail: Trail::NONE,
             origin,
             started: false,
             last_reset: None,
@@ -187,7 +156,7 @@ impl Slot {
         self.void();
         let is_reborn = std::mem::take(&mut self.is_reborn);
         (self.place, self.lookup) = if is_reborn { (self.origin, Some(None)) } else { (Place::Committed, None) };
-        (self.paused, self.forbids_reset) = (true, false);
+        (self.paused, self.forbids_reset, self.trail) = (true, false, Trail::NONE);
     }
 
     pub fn take_lookup(&mut self) -> Option<Option<Committed>> {
@@ -218,7 +187,10 @@ impl Slot {
     pub(super) fn need(&mut self, now: Instant) -> Option<Need> {
         match self.place {
             _ if self.activity != Activity::Ready => None,
-            Place::At { ahead, .. } => ahead.filter(|_| !self.paused && self.stage == Stage::Held).map(Need::Records),
+            Place::At { ahead, .. } => {
+                let from = ahead.filter(|_| !self.paused && self.stage == Stage::Held)?;
+                Some(Need::Records(from, self.trail.epoch_before(from)))
+            }
             Place::Committed => Some(Need::Committed),
             Place::Beginning => Some(Need::Listed(Listing::First)),
             Place::End | Place::Latest | Place::Time { end: None, .. } => Some(Need::Listed(Listing::Last)),
@@ -236,11 +208,13 @@ impl Slot {
         let since = self.trouble.take().map_or(now, |trouble| trouble.since);
         match answer {
             Answer::Committed(committed) => {
-                self.found(committed.as_ref().map(Committed::offset), since);
+                let epoch = committed.as_ref().map_or(LeaderEpoch::NONE, Committed::leader_epoch);
+                self.found(committed.as_ref().map(Committed::offset), epoch, since);
                 self.lookup = Some(committed);
             }
-            Answer::Found(offset) => self.found(offset, since),
-            Answer::Fetched { topic, next } => {
+            Answer::Found(offset, epoch) => self.found(offset, epoch, since),
+            Answer::Fetched { topic, next, epochs } => {
+                self.trail.extend(epochs);
                 self.topic = topic;
                 if let Place::At { ahead, .. } = &mut self.place {
                     *ahead = next;
@@ -252,7 +226,7 @@ impl Slot {
         }
     }
 
-    fn found(&mut self, offset: Option<Offset>, since: Instant) {
+    fn found(&mut self, offset: Option<Offset>, epoch: LeaderEpoch, since: Instant) {
         let place = match (self.place, offset) {
             (Place::Committed, None) => self.origin,
             (Place::Time { time, end: None }, Some(end)) => Place::Time { time, end: Some(end) },
@@ -266,6 +240,7 @@ impl Slot {
             self.last_reset = offset;
         }
         self.go_to(place);
+        self.trail = Trail::inheriting(epoch);
     }
 
     fn wait(&mut self, trouble: Trouble) {
@@ -292,6 +267,18 @@ impl Slot {
         let Some(position) = self.position() else { return };
         match (stop, if self.forbids_reset { ResetPolicy::Fail } else { rules.reset_policy }) {
             (Stop::Unreadable(error), _) => self.rest(error, now),
+            // A runner acts on its position going back. It would take an error for retention's doing, and seek onwards.
+            (Stop::Diverged(end), ResetPolicy::Fail)
+                if !self.forbids_reset && self.trail.divergence(end) < position =>
+            {
+                let offset = self.trail.divergence(end);
+                let message = format!(
+                    "the log was truncated to offset {offset} after it had been read up to offset {position}, and \
+                     the reset policy is Fail; seek to offset {offset} to read what has taken its place"
+                );
+                self.rest(Error::new(ErrorKind::OutOfRange, message), now);
+            }
+            (Stop::Diverged(end), _) => self.follow_log(position, end),
             (Stop::OutOfRange, ResetPolicy::Earliest) => self.go_to(Place::Beginning),
             (Stop::OutOfRange, ResetPolicy::Latest) => {
                 self.go_to(self.last_reset.filter(|reset| *reset > position).map_or(Place::Latest, Place::at));
@@ -301,6 +288,21 @@ impl Slot {
                     format!("offset {position} is not in the log, and the reset policy is Fail; seek to go on");
                 self.rest(Error::new(ErrorKind::OutOfRange, message), now);
             }
+        }
+    }
+
+    /// Goes back to where the leader's log parts from the one that was read, if that is before `position`.
+    fn follow_log(&mut self, position: Offset, end: EpochEnd) {
+        let (refused, offset) = (self.trail.epoch_before(position), self.trail.divergence(end).min(position));
+        self.trail.cut(offset, end);
+        if (offset, self.trail.epoch_before(offset)) == (position, refused) {
+            // The answer names no difference, and asking the same again would go on for ever.
+            self.trail = Trail::NONE;
+        }
+        self.place = Place::at(offset);
+        self.last_reset = self.last_reset.map(|reset| reset.min(offset));
+        if let Place::At { position: origin, .. } = self.origin {
+            self.origin = Place::at(origin.min(offset));
         }
     }
 
@@ -318,6 +320,7 @@ impl Slot {
     pub(super) fn rewind(&mut self, rules: &Rules) {
         self.void();
         self.place = if rules.has_group { Place::Committed } else { self.origin };
+        self.trail = Trail::NONE;
     }
 
     pub fn set_paused(&mut self, paused: bool) {
@@ -356,7 +359,7 @@ impl Slot {
     }
 
     fn go_to(&mut self, place: Place) {
-        self.place = place;
+        (self.place, self.trail) = (place, Trail::NONE);
         if !self.started {
             self.origin = place;
         }
