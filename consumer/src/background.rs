@@ -40,12 +40,13 @@ async fn run(shared: &Shared, subscription: Subscription) -> Result<(), Error> {
         never = take_part(member.as_mut()) => match never {},
         never = fetcher.run() => match never {},
     }
+    let close_sessions = fetcher.stop();
     let commit_failure = shared.lock().commits.take_failure();
     let left = match member.filter(|_| shared.lock().check_welcome().is_ok()) {
         Some((_, mut member)) => member.leave(Departure::Closing).await,
         None => Ok(()),
     };
-    fetcher.close().await;
+    close_sessions.await;
     commit_failure.map_or(left, Err)
 }
 

@@ -108,11 +108,11 @@ impl<'a> Fetcher<'a> {
         }
     }
 
-    /// Gives up the requests in flight, and frees the fetch sessions.
-    pub async fn close(self) {
-        drop(self.requests);
+    /// Drops the requests in flight at once, since others may be waiting for a connection that one of them is opening.
+    /// The future frees the fetch sessions.
+    pub fn stop(self) -> impl Future<Output = ()> {
         let close = |(broker, lane): (_, Lane)| close_session(&self.shared.cluster, broker, lane.session);
-        join_all(self.lanes.into_iter().map(close)).await;
+        join_all(self.lanes.into_iter().map(close)).map(drop)
     }
 
     /// Starts every request that can be started, and returns when to look again at the latest.

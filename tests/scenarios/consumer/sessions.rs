@@ -141,3 +141,16 @@ fn partitions_take_turns_when_each_response_has_room_for_one_batch() {
         assert!(shares.iter().all(|share| (4..=6).contains(share)), "{shares:?}");
     });
 }
+
+#[test]
+fn closing_is_not_held_up_by_a_connection_that_the_fetcher_was_opening() {
+    on_embedded(async |kafka, cluster| {
+        orders_with(&kafka, &[]).await;
+        cluster.every(Api::ApiVersions).delay_response(millis(50));
+        let mut consumer = member(&kafka, "orders").await;
+        consumer.joined().await.unwrap();
+        sleep(millis(10)).await;
+
+        timeout(seconds(1), consumer.close()).await.unwrap().unwrap();
+    });
+}

@@ -27,6 +27,24 @@ async fn orders_in_batches(kafka: &Kafka, cluster: &TestCluster, values: &[&str]
     partition
 }
 
+/// Leaves a commit at `stuck`, which lists the records after it as finished.
+async fn run_pool_stuck_at(kafka: &Kafka, stuck: Offset) {
+    let pool = WorkerPool::new(member(kafka, "orders").await).drain_timeout(millis(10));
+    let handler =
+        move |message: semel::Message| async move { if message.offset() == stuck { pending().await } else { Ok(()) } };
+    pool.run(handler, sleep(seconds(3))).await.unwrap();
+}
+
+async fn handled_by_a_pool(kafka: &Kafka, shutdown: impl Future) -> Vec<String> {
+    let (report, handled) = mpsc::unbounded();
+    let handler = move |message| {
+        report.unbounded_send(message).unwrap();
+        async { Ok(()) }
+    };
+    WorkerPool::new(member(kafka, "orders").await).concurrency(1).run(handler, shutdown).await.unwrap();
+    values(&handled.collect::<Vec<_>>().await)
+}
+
 #[test]
 fn reading_goes_back_to_where_the_logs_part_however_long_the_new_one_is() {
     for policy in [ResetPolicy::Earliest, ResetPolicy::Latest] {
@@ -155,11 +173,7 @@ fn a_pools_commit_with_the_epoch_of_a_later_record_that_was_lost_is_no_truncatio
         orders_in_batches(&kafka, &cluster, &["a", "stuck"]).await;
         cluster.move_leader("orders", 0, BrokerId(3));
         append(&cluster, &["lost"]);
-        let pool = WorkerPool::new(member(&kafka, "orders").await).drain_timeout(millis(10));
-        let handler = |message: semel::Message| async move {
-            if message.offset() == Offset(1) { pending().await } else { Ok(()) }
-        };
-        pool.run(handler, sleep(seconds(3))).await.unwrap();
+        run_pool_stuck_at(&kafka, Offset(1)).await;
         let commit = cluster.committed_offsets("billing").pop_first().unwrap().1;
         assert_eq!((commit.offset, commit.leader_epoch), (Offset(1), Some(1)));
 
@@ -174,21 +188,26 @@ fn a_pools_commit_with_the_epoch_of_a_later_record_that_was_lost_is_no_truncatio
 fn a_pool_reads_on_from_where_the_logs_part() {
     on_embedded(async |kafka, cluster| {
         orders_in_batches(&kafka, &cluster, &["a", "b", "c"]).await;
-        let (report, handled) = mpsc::unbounded();
-        let handler = move |message| {
-            report.unbounded_send(message).unwrap();
-            async { Ok(()) }
-        };
         let story = async {
             sleep(seconds(3)).await;
             replace_from(&cluster, 1, &["x", "y", "z"]);
             sleep(seconds(3)).await;
         };
 
-        WorkerPool::new(member(&kafka, "orders").await).concurrency(1).run(handler, story).await.unwrap();
-
-        assert_eq!(values(&handled.collect::<Vec<_>>().await), ["a", "b", "c", "x", "y", "z"]);
+        assert_eq!(handled_by_a_pool(&kafka, story).await, ["a", "b", "c", "x", "y", "z"]);
         assert_eq!(cluster.committed_offset("billing", "orders", 0), Some(Offset(4)));
+    });
+}
+
+#[test]
+fn a_pool_whose_commit_was_truncated_away_does_not_take_new_records_for_finished_ones() {
+    on_embedded(async |kafka, cluster| {
+        orders_in_batches(&kafka, &cluster, &["a", "b", "stuck", "c"]).await;
+        run_pool_stuck_at(&kafka, Offset(2)).await;
+
+        replace_from(&cluster, 1, &["w", "x", "y", "z"]);
+
+        assert_eq!(handled_by_a_pool(&kafka, sleep(seconds(10))).await, ["w", "x", "y", "z"]);
     });
 }
 
