@@ -60,6 +60,7 @@ apis! {
     EndTxn(EndTxnRequest), in_2_8: Some(3);
     TxnOffsetCommit(TxnOffsetCommitRequest), in_2_8: Some(3);
     DescribeTransactions(DescribeTransactionsRequest), in_2_8: None;
+    ConsumerGroupHeartbeat(ConsumerGroupHeartbeatRequest), in_2_8: None;
 }
 
 impl Api {

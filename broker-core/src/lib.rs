@@ -30,8 +30,10 @@
 //! - **Segments, retention and compaction.** A log grows until a test calls [`Cluster::delete_records_before`] or
 //!   [`Cluster::empty_batch`]. Batches keep their producer's codec, and timestamps are not checked against the clock.
 //! - **Preferred read replicas.**
-//! - **The KIP-848 group protocol**, share groups and streams groups. Committed offsets never expire, and a group's
-//!   initial rebalance delay is not extended as members arrive.
+//! - **Share groups and streams groups.** Committed offsets never expire, and a group's initial rebalance delay is not
+//!   extended as members arrive.
+//! - **Groups that mix the classic and KIP-848 protocols.** A group changes protocol only while empty. The coordinator
+//!   matches patterns and assigns within the heartbeat, where Kafka may take a few more, and ignores racks.
 //! - **The internal topics.** A coordinator's state survives every move and loads in no time, and a leader can always
 //!   reach it. A transaction is aborted at its timeout exactly, where Kafka takes up to 10 seconds more.
 //! - **Two-phase commit** (KIP-939).

@@ -48,6 +48,8 @@ pub(crate) struct Settings {
     pub replication_factor: Option<i16>,
     pub min_session_timeout: Duration,
     pub initial_rebalance_delay: Duration,
+    pub consumer_session_timeout: Duration,
+    pub consumer_heartbeat_interval: Duration,
 }
 
 impl Default for Settings {
@@ -62,6 +64,8 @@ impl Default for Settings {
             replication_factor: None,
             min_session_timeout: Duration::from_secs(6),
             initial_rebalance_delay: Duration::ZERO,
+            consumer_session_timeout: Duration::from_secs(45),
+            consumer_heartbeat_interval: Duration::from_secs(5),
         }
     }
 }

@@ -81,6 +81,7 @@ apis! {
     EndTxn = 26, 0..=5, flexible 3, EndTxnRequest -> EndTxnResponse, throttle_time_ms;
     TxnOffsetCommit = 28, 0..=6, flexible 3, TxnOffsetCommitRequest -> TxnOffsetCommitResponse, throttle_time_ms;
     DescribeTransactions = 65, 0..=0, flexible 0, DescribeTransactionsRequest -> DescribeTransactionsResponse, throttle_time_ms;
+    ConsumerGroupHeartbeat = 68, 0..=1, flexible 0, ConsumerGroupHeartbeatRequest -> ConsumerGroupHeartbeatResponse, throttle_time_ms;
 }
 
 impl ApiKey {

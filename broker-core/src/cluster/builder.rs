@@ -98,6 +98,18 @@ impl<C: From<Cluster>> ClusterBuilder<C> {
         self
     }
 
+    /// Kafka's `group.consumer.session.timeout.ms`, for groups on the KIP-848 protocol. The default is 45 seconds.
+    pub fn consumer_session_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.consumer_session_timeout = timeout;
+        self
+    }
+
+    /// Kafka's `group.consumer.heartbeat.interval.ms`, for groups on the KIP-848 protocol. The default is 5 seconds.
+    pub fn consumer_heartbeat_interval(mut self, interval: Duration) -> Self {
+        self.settings.consumer_heartbeat_interval = interval;
+        self
+    }
+
     /// What the brokers' wall clock reads at the start. The default is the start of 2026, in every run.
     pub fn start_time(mut self, time: SystemTime) -> Self {
         self.start_time = Time(0).after(time.duration_since(UNIX_EPOCH).unwrap_or_default());

@@ -240,11 +240,11 @@ impl Cluster {
         self.control(|model| usable_epoch(epoch).map(|epoch| model.first_idempotent_epoch = epoch));
     }
 
-    /// Calls on every member of a group to join again.
+    /// Calls on every member of a classic group to join again, or raises the epoch of a KIP-848 group.
     #[track_caller]
     pub fn rebalance_group(&self, group: &str) {
         self.control(|model| {
-            let started = model.update_group(group, |group, now| group.start_rebalance(now));
+            let started = model.update_group(group, |group, _, now| group.start_rebalance(now));
             started.ok_or_else(|| format!("the cluster has no group {group:?}"))
         });
     }
@@ -253,8 +253,8 @@ impl Cluster {
     #[track_caller]
     pub fn evict_member(&self, group: &str, member_id: &str) {
         self.control(|model| {
-            let is_member = model.groups.get(group).is_some_and(|group| group.members.contains_key(member_id));
-            let evicted = model.update_group(group, |group, now| group.evict(member_id, now));
+            let is_member = model.groups.get(group).is_some_and(|group| group.has_member(member_id));
+            let evicted = model.update_group(group, |group, _, now| group.evict(member_id, now));
             evicted.filter(|()| is_member).ok_or_else(|| format!("group {group:?} has no member {member_id:?}"))
         });
     }

@@ -6,7 +6,9 @@ use semel_protocol::messages::{ConsumerPayload, ConsumerProtocolAssignment};
 use semel_protocol::{BrokerId, Offset};
 
 use super::{Cluster, no_partition};
-use crate::model::group::{ClassicGroup, Member, Stage};
+use crate::model::group::consumer::{ConsumerGroup, ConsumerMember};
+use crate::model::group::{ClassicGroup, Group, Member, Stage};
+use crate::model::topics::Topics;
 use crate::model::transaction::{Participant, Phase, Transaction};
 use crate::model::{Commit, TopicPartition};
 use crate::{Api, SeenRequest};
@@ -55,6 +57,10 @@ pub enum GroupStage {
     PreparingRebalance,
     /// The leader is assigning.
     CompletingRebalance,
+    /// KIP-848: the group has changed, and the next heartbeat brings a new target assignment.
+    Assigning,
+    /// KIP-848: some member has yet to reach its target assignment.
+    Reconciling,
     /// Every member has an assignment.
     Stable,
 }
@@ -65,11 +71,11 @@ pub enum GroupStage {
 pub struct GroupInfo {
     /// Where it is in its cycle.
     pub stage: GroupStage,
-    /// The number of rebalances that it has been through.
+    /// The number of rebalances that it has been through or, on the KIP-848 protocol, its epoch.
     pub generation: i32,
     /// The assignor that the members agreed on.
     pub protocol: Option<String>,
-    /// The member that assigns.
+    /// The member that assigns. A KIP-848 group has none.
     pub leader: Option<String>,
     /// Its members, in order of id.
     pub members: Vec<MemberInfo>,
@@ -79,13 +85,13 @@ pub struct GroupInfo {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MemberInfo {
-    /// The id that the coordinator gave it.
+    /// Its id in the group.
     pub member_id: String,
     /// Set for a static member.
     pub instance_id: Option<String>,
     /// The client id that it joined with.
     pub client_id: String,
-    /// The topics and partitions that the leader last gave it.
+    /// The topics and partitions that it was last given.
     pub assignment: Vec<(String, i32)>,
 }
 
@@ -140,7 +146,12 @@ impl Cluster {
 
     /// A group, if anyone has joined it or committed in its name.
     pub fn group(&self, group: &str) -> Option<GroupInfo> {
-        self.driver.apply(|machine| machine.model.groups.get(group).map(describe_group))
+        self.driver.apply(|machine| {
+            Some(match machine.model.groups.get(group)? {
+                Group::Classic(group) => describe_group(group),
+                Group::Consumer(group) => describe_consumer_group(group, &machine.model.topics),
+            })
+        })
     }
 
     /// The broker that coordinates a group.
@@ -245,6 +256,34 @@ fn describe_member(id: &str, member: &Member) -> MemberInfo {
         instance_id: member.profile.instance_id.clone(),
         client_id: member.profile.client_id.clone(),
         assignment: pairs.collect(),
+    }
+}
+
+fn describe_consumer_group(group: &ConsumerGroup, topics: &Topics) -> GroupInfo {
+    let stage = if group.members.is_empty() {
+        GroupStage::Empty
+    } else if !group.has_current_target() {
+        GroupStage::Assigning
+    } else if !group.is_reconciled() {
+        GroupStage::Reconciling
+    } else {
+        GroupStage::Stable
+    };
+    let describe = |(id, member): (&String, &ConsumerMember)| {
+        let named = member.assigned.keys().filter_map(|(id, index)| Some((topics.name_of(*id).ok()?.into(), *index)));
+        MemberInfo {
+            member_id: id.clone(),
+            instance_id: member.instance_id.clone(),
+            client_id: member.client_id.clone(),
+            assignment: named.collect(),
+        }
+    };
+    GroupInfo {
+        stage,
+        generation: group.epoch,
+        protocol: Some(group.assignor().name().to_owned()),
+        leader: None,
+        members: group.members.iter().map(describe).collect(),
     }
 }
 

@@ -16,7 +16,7 @@ use semel_protocol::{BrokerId, ErrorCode, ProducerEpoch, TopicId};
 
 pub(crate) use self::brokers::{Brokers, Coordinators, Slot};
 use self::fetch_sessions::FetchSessions;
-use self::group::{Answer, ClassicGroup};
+use self::group::{Answer, Group};
 pub(crate) use self::offsets::{Commit, Offsets};
 pub(crate) use self::topic_config::TopicConfig;
 use self::topics::Topics;
@@ -47,7 +47,7 @@ pub(crate) struct Model {
     pub fetch_sessions: FetchSessions,
 
     pub group_coordinators: Coordinators,
-    pub groups: BTreeMap<String, ClassicGroup>,
+    pub groups: BTreeMap<String, Group>,
     pub offsets: BTreeMap<String, Offsets>,
     /// Answers that the requests in question have yet to collect.
     pub group_answers: BTreeMap<CallId, Answer>,
@@ -89,7 +89,7 @@ impl Model {
             Timer::Transaction(id) => self.handle_transaction_timer(&id),
             // No session runs out while there is no coordinator.
             Timer::Group(id) if !self.brokers.is_running(self.group_coordinators.of(&id)) => {}
-            Timer::Group(id) => _ = self.update_group(&id, |_, _| ()),
+            Timer::Group(id) => _ = self.update_group(&id, |_, _, _| ()),
             Timer::Call(call) => return Some(call),
         }
         None
@@ -153,7 +153,7 @@ impl Model {
 
     fn reload_groups(&mut self, slots: &[Slot]) {
         for id in self.groups.keys().filter(|id| slots.contains(&Slot::of(id))).cloned().collect::<Vec<_>>() {
-            self.update_group(&id, ClassicGroup::reload);
+            self.update_group(&id, |group, _, now| group.reload(now));
         }
     }
 

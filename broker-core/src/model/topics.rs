@@ -47,6 +47,11 @@ impl Topics {
         if by_id { self.name_of(id).map(str::to_owned) } else { Ok(name.to_owned()) }
     }
 
+    /// A partition by its topic's id, if it exists.
+    pub fn partition_id(&self, topic: &str, index: i32) -> Option<(TopicId, i32)> {
+        self.partition(topic, index).and(self.get(topic)).ok().map(|topic| (topic.id, index))
+    }
+
     pub fn partition(&self, topic: &str, index: i32) -> Result<&Partition, ErrorCode> {
         let partitions = &self.get(topic)?.partitions;
         usize::try_from(index).ok().and_then(|index| partitions.get(index)).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)

@@ -15,7 +15,8 @@ impl Handler for HeartbeatRequest {
         let who = Identity { member_id: &self.member_id, instance_id: self.group_instance_id.as_deref() };
         let result = call.attempt(|| {
             model.check_group_request(&self.group_id, call.broker)?;
-            let heard = model.update_group(&self.group_id, |group, now| group.heartbeat(who, self.generation_id, now));
+            let heard =
+                model.update_classic(&self.group_id, |group, now| group.heartbeat(who, self.generation_id, now));
             heard.unwrap_or(Err(ErrorCode::UNKNOWN_MEMBER_ID))
         });
         Outcome::Reply(HeartbeatResponse { throttle_time_ms: call.throttle_ms, error_code: code_of(&result) })

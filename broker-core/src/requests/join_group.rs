@@ -40,7 +40,7 @@ fn join(request: &JoinGroupRequest, call: &Call, model: &mut Model) -> Result<()
         return Err(ErrorCode::INVALID_SESSION_TIMEOUT);
     }
     if request.member_id.is_empty() {
-        model.ensure_group(&request.group_id);
+        model.ensure_classic_group(&request.group_id)?;
     }
     let join = Join {
         member_id: &request.member_id,
@@ -50,7 +50,7 @@ fn join(request: &JoinGroupRequest, call: &Call, model: &mut Model) -> Result<()
         can_skip_assignment: call.version >= 9,
         initial_delay: model.settings.initial_rebalance_delay,
     };
-    let joined = model.update_group(&request.group_id, |group, now| group.join(call.id, join, now));
+    let joined = model.update_classic(&request.group_id, |group, now| group.join(call.id, join, now));
     joined.unwrap_or(Err(ErrorCode::UNKNOWN_MEMBER_ID))
 }
 

@@ -32,5 +32,5 @@ impl Handler for LeaveGroupRequest {
 }
 
 fn leave(group: &str, who: Identity<'_>, model: &mut Model) -> Result<(), ErrorCode> {
-    model.update_group(group, |group, now| group.leave(who, now)).unwrap_or(Err(ErrorCode::UNKNOWN_MEMBER_ID))
+    model.update_classic(group, |group, now| group.leave(who, now)).unwrap_or(Err(ErrorCode::UNKNOWN_MEMBER_ID))
 }

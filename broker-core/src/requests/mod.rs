@@ -5,6 +5,7 @@ mod call;
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
 mod api_versions;
+mod consumer_group_heartbeat;
 mod create_topics;
 mod delete_topics;
 mod describe_transactions;

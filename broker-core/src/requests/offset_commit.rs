@@ -2,12 +2,16 @@
 //!
 //! A member of the current generation may commit any partition, even while a rebalance is being prepared, but not
 //! while the leader is assigning. Generation -1 passes only in a group without members. From v10 topics go by id.
+//!
+//! A member of a KIP-848 group needs v9. Its current epoch commits any partition, and an older one passes only if the
+//! member has held every partition in the request since then.
 
 use semel_protocol::ErrorCode;
 use semel_protocol::messages::*;
 
 use super::{Call, Handler, Outcome, Target, code_of};
-use crate::model::group::Identity;
+use crate::model::group::consumer::PartitionId;
+use crate::model::group::{Group, Identity};
 use crate::model::topics::Topics;
 use crate::model::{Commit, Model, TopicPartition};
 
@@ -21,11 +25,16 @@ impl Handler for OffsetCommitRequest {
     }
 
     fn serve(self, call: &Call, model: &mut Model) -> Outcome<OffsetCommitResponse> {
+        let named = self.targets(call, &model.topics);
+        let all: Vec<_> =
+            named.iter().filter_map(|each| model.topics.partition_id(&each.topic, each.partition?)).collect();
         let answer_topic = |topic: &OffsetCommitRequestTopic| {
             let name = name_of(topic, call, &model.topics);
             let answer = |asked: &OffsetCommitRequestPartition| {
                 let result = name.clone().and_then(|name| {
-                    call.attempt_on(&name, Some(asked.partition_index), || commit(&self, &name, asked, call, model))
+                    call.attempt_on(&name, Some(asked.partition_index), || {
+                        commit(&self, &all, &name, asked, call, model)
+                    })
                 });
                 OffsetCommitResponsePartition { partition_index: asked.partition_index, error_code: code_of(&result) }
             };
@@ -43,6 +52,7 @@ fn name_of(topic: &OffsetCommitRequestTopic, call: &Call, topics: &Topics) -> Re
 
 fn commit(
     request: &OffsetCommitRequest,
+    all: &[PartitionId],
     topic: &str,
     asked: &OffsetCommitRequestPartition,
     call: &Call,
@@ -56,7 +66,11 @@ fn commit(
     }
     let who = Identity { member_id: &request.member_id, instance_id: request.group_instance_id.as_deref() };
     let no_group = if call.version >= 9 { ErrorCode::GROUP_ID_NOT_FOUND } else { ErrorCode::ILLEGAL_GENERATION };
-    model.update_group(&request.group_id, |group, now| group.accept_commit(who, generation, now)).ok_or(no_group)??;
+    let accepted = model.update_group(&request.group_id, |group, _, now| match group {
+        Group::Classic(group) => group.accept_commit(who, generation, now),
+        Group::Consumer(group) => group.accept_commit(who.member_id, generation, call.version >= 9, all),
+    });
+    accepted.ok_or(no_group)??;
 
     let commit =
         Commit::new(asked.committed_offset, asked.committed_leader_epoch, asked.committed_metadata.as_deref())?;

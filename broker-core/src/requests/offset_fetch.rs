@@ -2,7 +2,8 @@
 //!
 //! A partition without a commit reads as -1. With `require_stable` (v7), one with offsets pending in a transaction is
 //! UNSTABLE_OFFSET_COMMIT; without it the older offset is given. Asking for all topics omits partitions whose first
-//! commit is still pending. From v8 a request has several groups, and from v10 topics go by id.
+//! commit is still pending. From v8 a request has several groups, and from v10 topics go by id. From v9 it
+//! may name a member, which a KIP-848 group requires to be at its current epoch.
 
 use std::collections::BTreeMap;
 
@@ -10,6 +11,7 @@ use semel_protocol::ErrorCode;
 use semel_protocol::messages::*;
 
 use super::{Call, Handler, Outcome, Target, code_of};
+use crate::model::group::Group;
 use crate::model::topics::Topics;
 use crate::model::{Commit, Model, Offsets, TopicPartition};
 
@@ -81,7 +83,7 @@ impl Reader<'_> {
         let mut injected = self.call.injections.iter().map(|injection| injection.code);
         let access = match injected.find(|code| !PARTITION_ERRORS.contains(code)) {
             Some(code) => Err(code),
-            None => self.model.group_coordinators.check(&group.group_id, self.call.broker),
+            None => self.check_access(&group),
         };
         let no_offsets = Offsets::default();
         let offsets = access.map(|()| self.model.offsets.get(&group.group_id).unwrap_or(&no_offsets));
@@ -92,6 +94,14 @@ impl Reader<'_> {
         };
         let topics = asked.into_iter().map(|topic| self.answer_topic(topic, offsets)).collect();
         OffsetFetchResponseGroup { group_id: group.group_id, topics, error_code: code_of(&access) }
+    }
+
+    fn check_access(&self, asked: &OffsetFetchRequestGroup) -> Result<(), ErrorCode> {
+        self.model.group_coordinators.check(&asked.group_id, self.call.broker)?;
+        match self.model.groups.get(&asked.group_id) {
+            Some(Group::Consumer(group)) => group.accept_fetch(asked.member_id.as_deref(), asked.member_epoch),
+            Some(Group::Classic(_)) | None => Ok(()),
+        }
     }
 
     fn committed_topics(&self, offsets: &Offsets) -> Vec<OffsetFetchRequestTopics> {

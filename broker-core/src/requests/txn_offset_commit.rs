@@ -3,14 +3,15 @@
 //! Goes to the group's coordinator, where the offsets stay pending until the transaction's marker. The group is
 //! verified with the transaction coordinator, or from v5 registered with it. From v3 a stale member is refused, but a
 //! request that names no member passes, and a refusal does not stop the transaction from committing. From v6 topics go
-//! by id.
+//! by id, and a stale epoch in a KIP-848 group is STALE_MEMBER_EPOCH instead of ILLEGAL_GENERATION.
 
 use semel_protocol::ErrorCode;
 use semel_protocol::messages::*;
 
 use super::{Call, Handler, Outcome, Target, code_of};
 use crate::TransactionVersion;
-use crate::model::group::Identity;
+use crate::model::group::consumer::PartitionId;
+use crate::model::group::{Group, Identity};
 use crate::model::topics::Topics;
 use crate::model::transaction::{Admission, Participant};
 use crate::model::{Commit, Model, Producer, TopicPartition};
@@ -25,11 +26,16 @@ impl Handler for TxnOffsetCommitRequest {
     }
 
     fn serve(self, call: &Call, model: &mut Model) -> Outcome<TxnOffsetCommitResponse> {
+        let named = self.targets(call, &model.topics);
+        let all: Vec<_> =
+            named.iter().filter_map(|each| model.topics.partition_id(&each.topic, each.partition?)).collect();
         let answer_topic = |topic: &TxnOffsetCommitRequestTopic| {
             let name = name_of(topic, call, &model.topics);
             let answer = |asked: &TxnOffsetCommitRequestPartition| {
                 let result = name.clone().and_then(|name| {
-                    call.attempt_on(&name, Some(asked.partition_index), || stage(&self, &name, asked, call, model))
+                    call.attempt_on(&name, Some(asked.partition_index), || {
+                        stage(&self, &all, &name, asked, call, model)
+                    })
                 });
                 TxnOffsetCommitResponsePartition {
                     partition_index: asked.partition_index,
@@ -50,6 +56,7 @@ fn name_of(topic: &TxnOffsetCommitRequestTopic, call: &Call, topics: &Topics) ->
 
 fn stage(
     request: &TxnOffsetCommitRequest,
+    all: &[PartitionId],
     topic: &str,
     asked: &TxnOffsetCommitRequestPartition,
     call: &Call,
@@ -59,7 +66,7 @@ fn stage(
     model.topics.partition(topic, asked.partition_index)?;
     model.check_group_request(&request.group_id, call.broker)?;
     admit(request, producer, call, model)?;
-    check_membership(request, call, model)?;
+    check_membership(request, all, call, model)?;
 
     let commit =
         Commit::new(asked.committed_offset, asked.committed_leader_epoch, asked.committed_metadata.as_deref())?;
@@ -86,12 +93,23 @@ fn admit(
     })
 }
 
-fn check_membership(request: &TxnOffsetCommitRequest, call: &Call, model: &mut Model) -> Result<(), ErrorCode> {
+fn check_membership(
+    request: &TxnOffsetCommitRequest,
+    all: &[PartitionId],
+    call: &Call,
+    model: &mut Model,
+) -> Result<(), ErrorCode> {
     let generation = request.generation_id_or_member_epoch;
     if generation < 0 {
         model.ensure_group(&request.group_id);
     }
     let no_group = if call.version >= 6 { ErrorCode::GROUP_ID_NOT_FOUND } else { ErrorCode::ILLEGAL_GENERATION };
     let who = Identity { member_id: &request.member_id, instance_id: request.group_instance_id.as_deref() };
-    model.groups.get(&request.group_id).ok_or(no_group)?.accept_transactional_commit(who, generation)
+    match model.groups.get(&request.group_id).ok_or(no_group)? {
+        Group::Classic(group) => group.accept_transactional_commit(who, generation),
+        Group::Consumer(group) => match group.accept_transactional_commit(who, generation, all) {
+            Err(ErrorCode::STALE_MEMBER_EPOCH) if call.version < 6 => Err(ErrorCode::ILLEGAL_GENERATION),
+            verdict => verdict,
+        },
+    }
 }

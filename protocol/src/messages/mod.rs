@@ -6,6 +6,7 @@
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
 mod api_versions;
+mod consumer_group_heartbeat;
 mod consumer_protocol;
 mod create_topics;
 mod delete_topics;
@@ -30,6 +31,7 @@ mod txn_offset_commit;
 pub use add_offsets_to_txn::*;
 pub use add_partitions_to_txn::*;
 pub use api_versions::*;
+pub use consumer_group_heartbeat::*;
 pub use consumer_protocol::*;
 pub use create_topics::*;
 pub use delete_topics::*;

@@ -24,7 +24,7 @@ macro_rules! for_each_request {
             OffsetCommitRequest OffsetFetchRequest FindCoordinatorRequest JoinGroupRequest HeartbeatRequest
             LeaveGroupRequest SyncGroupRequest ApiVersionsRequest CreateTopicsRequest DeleteTopicsRequest
             InitProducerIdRequest OffsetForLeaderEpochRequest AddPartitionsToTxnRequest AddOffsetsToTxnRequest
-            EndTxnRequest TxnOffsetCommitRequest DescribeTransactionsRequest)
+            EndTxnRequest TxnOffsetCommitRequest DescribeTransactionsRequest ConsumerGroupHeartbeatRequest)
     };
     ([$check:ident] $($request:ident)*) => {{
         let keys = [$(<crate::messages::$request as crate::Request>::KEY),*];

@@ -1,0 +1,238 @@
+//! A group on the KIP-848 protocol. The coordinator sets a target assignment, and each member moves towards its part at
+//! its own pace, one heartbeat at a time.
+
+mod assignors;
+mod member;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use semel_protocol::messages::ConsumerGroupHeartbeatRequest;
+use semel_protocol::{ErrorCode, TopicId};
+
+pub(crate) use self::assignors::Assignor;
+use self::assignors::Candidate;
+pub(crate) use self::member::{ConsumerMember, Pattern};
+use super::Identity;
+use crate::model::topics::Topics;
+use crate::time::Time;
+
+const JOIN: i32 = ConsumerGroupHeartbeatRequest::JOIN;
+const LEAVE: i32 = ConsumerGroupHeartbeatRequest::LEAVE;
+const STEP_OUT: i32 = ConsumerGroupHeartbeatRequest::STEP_OUT;
+
+pub(crate) type PartitionId = (TopicId, i32);
+pub(crate) type Partitions = BTreeSet<PartitionId>;
+
+/// A heartbeat. `None` means "as before".
+#[derive(Debug)]
+pub(crate) struct Beat<'a> {
+    pub who: Identity<'a>,
+    pub client_id: &'a str,
+    pub epoch: i32,
+    pub rebalance_timeout: Option<Duration>,
+    pub topics: Option<&'a [String]>,
+    /// `Some(None)` ends a subscription by pattern.
+    pub pattern: Option<Option<Pattern>>,
+    pub assignor: Option<Assignor>,
+    pub owned: Option<Partitions>,
+}
+
+impl Beat<'_> {
+    pub(super) fn is_join(&self) -> bool {
+        self.epoch == JOIN
+    }
+
+    /// Clients restate everything when they join and after an error, and then need to be told everything.
+    fn is_full(&self) -> bool {
+        self.rebalance_timeout.is_some() && (self.topics.is_some() || self.pattern.is_some()) && self.owned.is_some()
+    }
+}
+
+/// The answer to a heartbeat.
+#[derive(Debug)]
+pub(crate) struct Standing {
+    pub member_id: String,
+    pub epoch: i32,
+    /// Given only when the member may not know it.
+    pub assignment: Option<Partitions>,
+}
+
+#[derive(Debug)]
+pub(crate) struct ConsumerGroup {
+    /// Rises whenever the assignor's input changes.
+    pub epoch: i32,
+    pub members: BTreeMap<String, ConsumerMember>,
+    /// The group epoch that the members' targets are for.
+    target_epoch: i32,
+    /// The subscribed topics and their partition counts, as of the group epoch.
+    topics: BTreeMap<TopicId, i32>,
+    session_timeout: Duration,
+    ids_issued: u64,
+}
+
+impl ConsumerGroup {
+    pub fn new(session_timeout: Duration) -> Self {
+        let (members, topics) = Default::default();
+        Self { epoch: 1, members, target_epoch: 1, topics, session_timeout, ids_issued: 0 }
+    }
+
+    pub fn heartbeat(&mut self, beat: &Beat<'_>, topics: &Topics, now: Time) -> Result<Standing, ErrorCode> {
+        let member_id = match beat.epoch {
+            JOIN => self.admit(beat.who)?,
+            LEAVE | STEP_OUT => return self.leave(beat),
+            epoch => {
+                self.identify(beat.who)?.check_epoch(epoch, beat.owned.as_ref())?;
+                beat.who.member_id.to_owned()
+            }
+        };
+        let assignor = self.assignor();
+        let member = self.members.entry(member_id.clone()).or_default();
+        let subscription = member.subscription.clone();
+        member.update(beat, now);
+        let resubscribed = member.subscription != subscription;
+        let subscribed = self.members.values().flat_map(|member| member.subscription.resolve(topics)).collect();
+        if resubscribed || subscribed != self.topics || assignor != self.assignor() {
+            self.topics = subscribed;
+            self.epoch += 1;
+        }
+        self.retarget(topics);
+        self.reconcile(member_id, beat, now)
+    }
+
+    /// The assignor that most members ask for.
+    pub fn assignor(&self) -> Assignor {
+        let votes = |assignor| self.members.values().filter(|member| member.assignor == Some(assignor)).count();
+        Assignor::ALL.into_iter().max_by_key(|each| (votes(*each), Reverse(*each))).unwrap_or_default()
+    }
+
+    pub fn has_current_target(&self) -> bool {
+        self.target_epoch == self.epoch
+    }
+
+    pub fn is_reconciled(&self) -> bool {
+        self.members.values().all(|member| member.is_reconciled(self.epoch))
+    }
+
+    pub fn evict(&mut self, member_id: &str) {
+        if self.members.remove(member_id).is_some() {
+            self.epoch += 1;
+        }
+    }
+
+    /// Checks an OffsetCommit. Unlike in a classic group, it does not count as a heartbeat.
+    pub fn accept_commit(
+        &self,
+        member_id: &str,
+        epoch: i32,
+        knows_epochs: bool,
+        partitions: &[PartitionId],
+    ) -> Result<(), ErrorCode> {
+        if epoch < 0 && self.members.is_empty() {
+            return Ok(());
+        }
+        let member = self.members.get(member_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
+        if knows_epochs { member.check_commit(epoch, partitions) } else { Err(ErrorCode::UNSUPPORTED_VERSION) }
+    }
+
+    /// Checks a TxnOffsetCommit. One that names no member passes.
+    pub fn accept_transactional_commit(
+        &self,
+        who: Identity<'_>,
+        epoch: i32,
+        partitions: &[PartitionId],
+    ) -> Result<(), ErrorCode> {
+        if epoch == -1 && who.member_id.is_empty() && who.instance_id.is_none() {
+            return Ok(());
+        }
+        self.accept_commit(who.member_id, epoch, true, partitions)
+    }
+
+    /// Checks an OffsetFetch. One that names no member passes.
+    pub fn accept_fetch(&self, member_id: Option<&str>, epoch: i32) -> Result<(), ErrorCode> {
+        if member_id.is_none() && epoch < 0 {
+            return Ok(());
+        }
+        let member = member_id.and_then(|id| self.members.get(id)).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
+        if epoch == member.epoch { Ok(()) } else { Err(ErrorCode::STALE_MEMBER_EPOCH) }
+    }
+
+    /// Moves to another coordinator, which starts every timeout afresh.
+    pub(super) fn reload(&mut self, now: Time) {
+        self.members.values_mut().for_each(|member| member.reload(now));
+    }
+
+    /// Evicts whoever is overdue, and returns when to look again.
+    pub(super) fn advance(&mut self, now: Time) -> Time {
+        let overdue = self.members.extract_if(.., |_, member| member.expires_at(self.session_timeout) <= now);
+        self.epoch += overdue.count() as i32;
+        self.members.values().map(|member| member.expires_at(self.session_timeout)).fold(Time::NEVER, Time::min)
+    }
+
+    /// Settles a joining member's id. A static one takes the place of a predecessor that has stepped out.
+    fn admit(&mut self, who: Identity<'_>) -> Result<String, ErrorCode> {
+        let mut member_id = who.member_id.to_owned();
+        if member_id.is_empty() {
+            self.ids_issued += 1;
+            member_id = format!("member-{:08}", self.ids_issued);
+        }
+        if let Some((old_id, predecessor)) = who.instance_id.and_then(|instance| self.member_of_instance(instance)) {
+            if predecessor.epoch != STEP_OUT {
+                return Err(ErrorCode::UNRELEASED_INSTANCE_ID);
+            }
+            let mut member = self.members.remove(&old_id.clone()).unwrap_or_default();
+            (member.epoch, member.previous_epoch) = (JOIN, JOIN);
+            self.members.insert(member_id.clone(), member);
+        }
+        Ok(member_id)
+    }
+
+    fn leave(&mut self, beat: &Beat<'_>) -> Result<Standing, ErrorCode> {
+        self.identify(beat.who)?;
+        match self.members.get_mut(beat.who.member_id) {
+            Some(member) if beat.epoch == STEP_OUT => member.step_out(),
+            _ => self.evict(beat.who.member_id),
+        }
+        Ok(Standing { member_id: beat.who.member_id.to_owned(), epoch: beat.epoch, assignment: None })
+    }
+
+    fn identify(&self, who: Identity<'_>) -> Result<&ConsumerMember, ErrorCode> {
+        let found = match who.instance_id {
+            Some(instance) => self.member_of_instance(instance),
+            None => self.members.get_key_value(who.member_id),
+        };
+        let (id, member) = found.ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
+        if id == who.member_id { Ok(member) } else { Err(ErrorCode::FENCED_INSTANCE_ID) }
+    }
+
+    fn member_of_instance(&self, instance: &str) -> Option<(&String, &ConsumerMember)> {
+        self.members.iter().find(|(_, member)| member.instance_id.as_deref() == Some(instance))
+    }
+
+    fn retarget(&mut self, topics: &Topics) {
+        if self.has_current_target() {
+            return;
+        }
+        self.target_epoch = self.epoch;
+        let assignor = self.assignor();
+        let candidates = self.members.values_mut().map(|member| Candidate {
+            instance_id: member.instance_id.as_deref(),
+            topics: member.subscription.resolve(topics),
+            target: &mut member.target,
+        });
+        assignor.assign(&mut candidates.collect::<Vec<_>>());
+    }
+
+    fn reconcile(&mut self, member_id: String, beat: &Beat<'_>, now: Time) -> Result<Standing, ErrorCode> {
+        let mut member = self.members.remove(&member_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
+        let before: Partitions = member.assigned.keys().copied().collect();
+        let is_free = |partition: &PartitionId| !self.members.values().any(|other| other.holds(partition));
+        member.reconcile(self.epoch, beat.owned.as_ref(), is_free, now);
+        let assignment = Some(member.assigned.keys().copied().collect());
+        let assignment = assignment.filter(|after| *after != before || beat.is_full());
+        let standing = Standing { member_id: member_id.clone(), epoch: member.epoch, assignment };
+        self.members.insert(member_id, member);
+        Ok(standing)
+    }
+}
