@@ -5,8 +5,8 @@ pub use semel_client::{
     TopicPartition,
 };
 pub use semel_consumer::{
-    Batch, Blocker, Committed, Consumer, ConsumerBuilder, Failure, Isolation, Message, Offsets, Order, ResetPolicy,
-    RunnerHandle, SeekTo, Status, WorkerPool,
+    Assignor, Batch, Blocker, Committed, Consumer, ConsumerBuilder, Failure, Isolation, Message, Offsets, Order,
+    Rebalance, RebalanceListener, ResetPolicy, RunnerHandle, SeekTo, Status, WorkerPool,
 };
 pub use semel_producer::{Acks, Delivery, FailedBatch, Partitioner, Position, Producer, ProducerBuilder, RecordView};
 pub use semel_protocol::codec::Compression;
@@ -18,6 +18,10 @@ pub use semel_transactions::{CommitError, Pipeline, Transaction, TransactionalPr
 #[cfg(doctest)]
 #[doc = include_str!("../docs/consuming.md")]
 mod consuming {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/groups.md")]
+mod groups {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/transactions.md")]

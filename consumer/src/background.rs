@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::future::pending;
 use std::sync::Arc;
 
+use futures::FutureExt;
 use semel_client::Error;
 use semel_client::internal::ErrorExt;
 use tokio::sync::oneshot;
@@ -20,7 +21,14 @@ pub(crate) type Finished = oneshot::Receiver<Result<(), Error>>;
 pub(crate) fn start(shared: &Arc<Shared>, subscription: Subscription) -> Finished {
     let (report, finished) = oneshot::channel();
     let running = Running(shared.clone());
+    // A task of its own, so that a listener that is busy holds up nothing else. Dropping the handle ends it.
+    let listening = shared.settings.listener.clone().map(|listener| {
+        let (task, handle) = listener.run(shared.clone()).remote_handle();
+        shared.cluster.environment().spawn(task);
+        handle
+    });
     shared.cluster.environment().spawn(async move {
+        let _listening = listening;
         let outcome = run(&running.0, subscription).await;
         if let Err(Err(error)) = report.send(outcome) {
             tracing::warn!(%error, "a consumer that was dropped could not close cleanly");
@@ -38,16 +46,22 @@ async fn run(shared: &Shared, subscription: Subscription) -> Result<(), Error> {
         biased;
         () = commit::run_until_closed(shared) => {}
         never = take_part(member.as_mut()) => match never {},
+        never = commit::submit_marked_periodically(shared) => match never {},
         never = fetcher.run() => match never {},
     }
     let close_sessions = fetcher.stop();
-    let commit_failure = shared.lock().commits.take_failure();
+    let failure = shared.update(|state| state.commits.take_failure().or(state.assignment.notices.failure.take()));
     let left = match member.filter(|_| shared.lock().check_welcome().is_ok()) {
-        Some((_, mut member)) => member.leave(Departure::Closing).await,
+        Some((seat, mut member)) => {
+            if shared.settings.instance_id.is_none() {
+                seat.rebalancing(Departure::Closing.text());
+            }
+            member.leave(Departure::Closing).await
+        }
         None => Ok(()),
     };
     close_sessions.await;
-    commit_failure.map_or(left, Err)
+    failure.map_or(left, Err)
 }
 
 /// Keeps the member in its group for as long as the application makes progress.

@@ -1,16 +1,18 @@
 //! Setting a consumer up.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use semel_client::internal::{Cluster, ErrorExt, check_duration, check_name, check_topic_name, cluster};
 use semel_client::{Client, Error, ErrorKind, TopicPartition};
 
-use crate::errors::misconfigured;
+use crate::errors::{misconfigured, no_group};
 use crate::group::Subscription;
+use crate::listener::Listener;
 use crate::settings::Settings;
 use crate::shared::Shared;
-use crate::{Consumer, Isolation, ResetPolicy, background};
+use crate::{Assignor, Consumer, Isolation, RebalanceListener, ResetPolicy, background};
 
 /// The settings of a [`Consumer`]. It needs either [`subscribe`](Self::subscribe) or [`assign`](Self::assign).
 #[derive(Clone, Debug)]
@@ -52,6 +54,33 @@ impl ConsumerBuilder {
     /// partitions back without a rebalance. The id must be unique in the group, and is made like a topic's name.
     pub fn instance_id(mut self, id: impl Into<String>) -> Self {
         self.settings.instance_id = Some(id.into());
+        self
+    }
+
+    /// Sets the assignors that this member offers to a classic group, its favourite first. The group uses one that all
+    /// its members offer. The default is [`Assignor::CooperativeSticky`] alone.
+    ///
+    /// While any of them is eager, the consumer releases all its partitions at every rebalance, whichever is used.
+    pub fn assignors(mut self, assignors: impl IntoIterator<Item = Assignor>) -> Self {
+        self.settings.assignors.clear();
+        for assignor in assignors {
+            if !self.settings.assignors.contains(&assignor) {
+                self.settings.assignors.push(assignor);
+            }
+        }
+        self
+    }
+
+    /// Has `listener` told of the partitions that the group assigns and takes away.
+    pub fn listener(mut self, listener: impl RebalanceListener) -> Self {
+        self.settings.listener = Some(Listener(Arc::new(listener)));
+        self
+    }
+
+    /// Has what is [marked as done](Consumer::mark_done) committed at this interval, before a partition is released,
+    /// and on closing. Nothing else is ever committed unasked.
+    pub fn commit_marked_every(mut self, interval: Duration) -> Self {
+        self.settings.commit_marked_every = Some(interval);
         self
     }
 
@@ -115,7 +144,8 @@ impl ConsumerBuilder {
     /// Sets how long the application may go without asking for records. After that the consumer leaves its group, and
     /// the next [`Consumer::recv`] fails as [`ErrorKind::Stalled`] and joins again. The default is 5 minutes.
     ///
-    /// It is also how long a rebalance waits for this member. A runner's handlers are not bound by it.
+    /// It is also how long a rebalance waits for this member. A runner's handlers are not bound by it, but its
+    /// drain is cut short to fit.
     pub fn max_poll_interval(mut self, interval: Duration) -> Self {
         self.settings.max_poll_interval = interval;
         self
@@ -149,6 +179,13 @@ impl ConsumerBuilder {
         check_duration(setting, settings.session_timeout, 2 * settings.heartbeat_interval)?;
         let setting = "max_poll_interval, in which a heartbeat must notice a rebalance,";
         check_duration(setting, settings.max_poll_interval, 2 * settings.heartbeat_interval)?;
+        if let Some(interval) = settings.commit_marked_every {
+            check_duration("commit_marked_every", interval, shortest)?;
+            settings.group.as_ref().ok_or_else(no_group)?;
+        }
+        if settings.assignors.is_empty() {
+            return Err(misconfigured("assignors is empty, but must have at least one"));
+        }
         let sizes = [
             ("memory_limit", settings.memory_limit),
             ("max_decompressed_size", settings.max_decompressed_size),
@@ -174,6 +211,9 @@ impl ConsumerBuilder {
             (false, true, None) => Err(misconfigured("`subscribe` needs a `group`; to read without one, use `assign`")),
             (true, false, _) if self.settings.instance_id.is_some() => {
                 Err(misconfigured("`instance_id` needs `subscribe`: a consumer with `assign` joins no group"))
+            }
+            (true, false, _) if self.settings.listener.is_some() => {
+                Err(misconfigured("a `listener` needs `subscribe`: a consumer with `assign` has no rebalances"))
             }
             _ => Ok(()),
         }

@@ -10,12 +10,11 @@ use std::{fmt, slice};
 use futures::Stream;
 use semel_client::internal::ErrorExt;
 use semel_client::{Client, Error, ErrorKind, Offset, TopicPartition};
-use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use crate::assignment::Slot;
 use crate::background::Finished;
-use crate::commit::{Reply, read_committed};
+use crate::commit::{self, read_committed};
 use crate::fetch::find_ends;
 use crate::reader::Reader;
 use crate::shared::{Shared, State};
@@ -58,7 +57,8 @@ impl Consumer {
 
     /// Waits for the next message, for as long as there is none.
     ///
-    /// The consumer stays usable after an error. One that stops a partition names it, and comes again every five
+    /// The consumer stays usable after any error but [`ErrorKind::Fenced`] or [`ErrorKind::Closed`].
+    /// One that stops a partition names it, and comes again every five
     /// seconds until its cause is gone or a seek has passed it, while other partitions flow. An outage is reported
     /// each time that it has lasted for the client's operation timeout. A failed background commit is reported here too.
     ///
@@ -90,11 +90,7 @@ impl Consumer {
     ///
     /// Once polled, the commit goes on as if made by [`commit_in_background`](Self::commit_in_background).
     pub async fn commit(&self, offsets: impl Into<Offsets>) -> Result<(), Error> {
-        let (reply, outcome) = oneshot::channel();
-        if !self.submit(offsets.into(), Some(reply))? {
-            return Ok(());
-        }
-        outcome.await.unwrap_or_else(|_| Err(errors::stopped()))
+        commit::submit_and_wait(&self.shared, offsets.into()).await
     }
 
     /// Like [`commit`](Self::commit), without waiting. Commits that pile up are merged into one request.
@@ -102,20 +98,14 @@ impl Consumer {
     /// This fails only for offsets that cannot be committed at all. A later failure is logged, and returned by a
     /// later [`recv`](Self::recv), [`recv_batch`](Self::recv_batch) or [`close`](Self::close).
     pub fn commit_in_background(&self, offsets: impl Into<Offsets>) -> Result<(), Error> {
-        self.submit(offsets.into(), None).map(drop)
+        commit::submit(&self.shared, offsets.into(), None).map(drop)
     }
 
-    /// Returns whether there was anything to commit.
-    fn submit(&self, offsets: Offsets, reply: Option<Reply>) -> Result<bool, Error> {
-        let Some(claim) = offsets.into_claim()? else { return Ok(false) };
-        let mut state = self.shared.lock();
-        state.check_running()?;
-        if !state.membership.is_of_same_consumer(&claim.membership) {
-            return Err(errors::mixed_consumers());
-        }
-        state.commits.push(claim.partitions, reply);
-        self.shared.wake_committer.notify_one();
-        Ok(true)
+    /// Notes that a `&Message`, a `&Batch` or some [`Offsets`] are done, with all before them in their partitions, for
+    /// the commits of [`commit_marked_every`](ConsumerBuilder::commit_marked_every). Those fail as
+    /// [`commit_in_background`](Self::commit_in_background) does. A mark for a partition that has left is ignored.
+    pub fn mark_done(&self, offsets: impl Into<Offsets>) -> Result<(), Error> {
+        commit::mark(&self.shared, offsets.into())
     }
 
     /// What the group has committed for any partition. If a transaction has offsets pending there, this waits for its
@@ -201,12 +191,8 @@ impl Consumer {
     ///
     /// All but an offset is looked up in the background; await [`position`](Self::position) to be sure that it has been.
     pub fn seek(&mut self, partition: &TopicPartition, to: impl Into<SeekTo>) -> Result<(), Error> {
-        match to.into() {
-            SeekTo::Offset(offset) if offset.known().is_none() => {
-                Err(errors::misconfigured(format!("cannot seek to {offset}: offsets start at 0")).at(partition))
-            }
-            to => self.change(partition, |slot| slot.seek(to)),
-        }
+        let to = to.into().checked(partition)?;
+        self.change(partition, |slot| slot.seek(to))
     }
 
     /// Sends every assigned partition back to its committed offset or, lacking one, to where this consumer began to
@@ -234,13 +220,13 @@ impl Consumer {
     }
 
     /// Waits for the commits that are under way, and leaves the group, which can then move the partitions at once.
-    /// It commits nothing of its own accord.
+    /// A static member keeps its place. Marks are committed and a listener hears `revoked`; nothing else is committed.
     ///
     /// # Cancel safety
     ///
     /// Closing goes on in the background, and a failure is logged.
     pub async fn close(mut self) -> Result<(), Error> {
-        self.shared.update(|state| state.closing = true);
+        self.shared.update(State::close);
         (&mut self.finished).await.unwrap_or_else(|_| Err(errors::stopped()))
     }
 }
@@ -256,7 +242,7 @@ impl Stream for Consumer {
 
 impl Drop for Consumer {
     fn drop(&mut self) {
-        self.shared.update(|state| state.closing = true);
+        self.shared.update(State::close);
     }
 }
 

@@ -45,6 +45,11 @@ pub fn group_offsets(offsets: Offsets) -> Result<Option<GroupOffsets>, Error> {
     Ok(Some(GroupOffsets::new(group, &membership, partitions.collect())))
 }
 
+/// The id of a static member.
+pub fn instance_id(consumer: &crate::Consumer) -> Option<&str> {
+    consumer.shared.settings.instance_id.as_deref()
+}
+
 impl GroupOffsets {
     pub(crate) fn new(group: String, membership: &Membership, partitions: Vec<PartitionOffset>) -> Self {
         let Member { generation, id, instance_id } = membership.member().clone();

@@ -2,7 +2,12 @@
 
 use std::time::Duration;
 
-use semel_client::{Offset, Timestamp};
+use semel_client::internal::ErrorExt;
+use semel_client::{Error, Offset, Timestamp, TopicPartition};
+
+use crate::Assignor;
+use crate::errors::misconfigured;
+use crate::listener::Listener;
 
 /// Which records of transactions a consumer sees.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,6 +53,17 @@ pub enum SeekTo {
     Time(Timestamp),
 }
 
+impl SeekTo {
+    pub(crate) fn checked(self, partition: &TopicPartition) -> Result<Self, Error> {
+        match self {
+            Self::Offset(offset) if offset.known().is_none() => {
+                Err(misconfigured(format!("cannot seek to {offset}: offsets start at 0")).at(partition))
+            }
+            _ => Ok(self),
+        }
+    }
+}
+
 impl From<Offset> for SeekTo {
     fn from(offset: Offset) -> Self {
         Self::Offset(offset)
@@ -65,6 +81,9 @@ impl From<Timestamp> for SeekTo {
 pub(crate) struct Settings {
     pub group: Option<String>,
     pub instance_id: Option<String>,
+    pub assignors: Vec<Assignor>,
+    pub listener: Option<Listener>,
+    pub commit_marked_every: Option<Duration>,
     pub isolation: Isolation,
     pub reset_policy: ResetPolicy,
     pub memory_limit: usize,
@@ -82,6 +101,9 @@ impl Default for Settings {
         Self {
             group: None,
             instance_id: None,
+            assignors: vec![Assignor::CooperativeSticky],
+            listener: None,
+            commit_marked_every: None,
             isolation: Isolation::default(),
             reset_policy: ResetPolicy::default(),
             memory_limit: 32 << 20,

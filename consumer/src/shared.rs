@@ -27,6 +27,7 @@ pub(crate) struct Shared {
     pub wake_fetcher: Notify,
     pub wake_committer: Notify,
     pub wake_member: Notify,
+    pub wake_listener: Notify,
     /// Asks for a heartbeat ahead of time, to learn whether the consumer is still a member.
     pub doubt_membership: Notify,
     /// Tells the reader to consult the state before its next record, which otherwise takes no lock.
@@ -55,7 +56,7 @@ pub(crate) struct State {
     expulsion: Option<Error>,
     pub proofs: Proofs,
     pub pulse: Pulse,
-    pub closing: bool,
+    closing: bool,
     stopped: bool,
     /// The application, while it waits. Every way of waiting borrows the consumer mutably, so there is only one.
     waiting: Option<Waker>,
@@ -66,6 +67,7 @@ impl Shared {
     pub fn new(cluster: Cluster, settings: Settings, partitions: BTreeSet<TopicPartition>) -> Arc<Self> {
         let mut assignment = Assignment::new(Rules {
             has_group: settings.group.is_some(),
+            has_listener: settings.listener.is_some(),
             subscribed: partitions.is_empty(),
             reset_policy: settings.reset_policy,
             patience: cluster.settings().operation_timeout,
@@ -94,6 +96,7 @@ impl Shared {
             wake_fetcher: Notify::new(),
             wake_committer: Notify::new(),
             wake_member: Notify::new(),
+            wake_listener: Notify::new(),
             doubt_membership: Notify::new(),
             changed: AtomicBool::new(false),
             state: Mutex::new(state),
@@ -111,8 +114,13 @@ impl Shared {
         let outcome = change(&mut state);
         self.prod(&mut state);
         drop(state);
-        [&self.wake_fetcher, &self.wake_committer, &self.wake_member].into_iter().for_each(Notify::notify_one);
+        self.wake_tasks();
         outcome
+    }
+
+    pub fn wake_tasks(&self) {
+        let tasks = [&self.wake_fetcher, &self.wake_committer, &self.wake_member, &self.wake_listener];
+        tasks.into_iter().for_each(Notify::notify_one);
     }
 
     /// Makes the reader consult the state, at once if it is waiting.
@@ -124,7 +132,7 @@ impl Shared {
     /// Notes that the application is asking for more, and returns what it must be told first.
     pub fn take_request(&self, state: &mut State) -> Result<(), Error> {
         state.pulse.has_asked = true;
-        if let Some(stall) = state.pulse.untold.take() {
+        if let Some(stall) = state.pulse.untold.take_if(|_| !state.assignment.has_runner()) {
             self.wake_member.notify_one();
             return Err(stall);
         }
@@ -166,6 +174,21 @@ impl State {
         self.proofs.abandon();
     }
 
+    pub fn is_closing(&self) -> bool {
+        self.closing
+    }
+
+    /// Finishes every partition. None is released from now on, since leaving the group does that.
+    pub fn close(&mut self) {
+        self.closing = true;
+        self.commit_marked();
+        self.assignment.finish_where(self.commits.latest(), |_, _| true);
+    }
+
+    pub fn commit_marked(&mut self) {
+        self.commits.push_marked(|partition, tenure| self.assignment.owns(partition, tenure));
+    }
+
     pub fn stop(&mut self) {
         self.proofs.abandon();
         self.stopped = true;
@@ -174,6 +197,7 @@ impl State {
     }
 
     pub fn rewind(&mut self) {
+        self.commit_marked();
         self.rewound_after = self.commits.latest();
         self.assignment.rewind();
     }
@@ -183,16 +207,20 @@ impl State {
         self.commits.settled() < self.rewound_after
     }
 
-    /// Notes that the application is done with the partitions that are being revoked. Returns whether there were any.
+    /// Notes that the application is done with the partitions that are being revoked. Returns whether there may be any.
     pub fn finish_revoked(&mut self) -> bool {
-        let any = self.assignment.finish_revoked(self.commits.latest());
+        let any = self.assignment.take_revoking();
+        if any {
+            self.commit_marked();
+            self.assignment.finish_where(self.commits.latest(), |_, slot| slot.is_revoking());
+        }
         self.release_finished();
         any
     }
 
     /// Lets go of finished partitions whose commits have been settled. Returns whether there were any.
     pub fn release_finished(&mut self) -> bool {
-        self.assignment.release(self.commits.settled())
+        !self.closing && self.assignment.release(self.commits.settled())
     }
 
     pub fn wait(&mut self, waker: &Waker) {

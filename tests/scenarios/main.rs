@@ -2,6 +2,7 @@
 
 mod client;
 mod consumer;
+mod groups;
 mod producer;
 mod support;
 mod transactions;

@@ -34,6 +34,15 @@ impl Cluster {
         });
     }
 
+    /// Adds partitions to a topic, so that it has `partitions` in all.
+    #[track_caller]
+    pub fn grow_topic(&self, name: &str, partitions: i32) {
+        self.control(|model| {
+            let grown = model.grow_topic(name, partitions);
+            grown.map_err(|code| format!("cannot grow topic {name:?} to {partitions} partitions: {code}"))
+        });
+    }
+
     /// Deletes a topic. A new one of the same name has another id.
     #[track_caller]
     pub fn delete_topic(&self, name: &str) {

@@ -103,6 +103,11 @@ impl Model {
         Ok(())
     }
 
+    pub fn grow_topic(&mut self, name: &str, partitions: i32) -> Result<(), ErrorCode> {
+        let placement = topics::spread(partitions, self.settings.replication_factor, &self.brokers);
+        self.topics.grow(name, &placement.map_err(|refusal| refusal.code)?, &self.brokers)
+    }
+
     pub fn delete_topic(&mut self, name: &str) -> Result<TopicId, ErrorCode> {
         let id = self.topics.remove(name)?;
         self.offsets.values_mut().for_each(|offsets| offsets.remove_topic(name));

@@ -90,6 +90,15 @@ impl Topics {
         id
     }
 
+    /// Adds the partitions of `placement` that the topic does not have yet.
+    pub fn grow(&mut self, name: &str, placement: &Placement, brokers: &Brokers) -> Result<(), ErrorCode> {
+        let partitions = &mut self.by_name.get_mut(name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?.partitions;
+        let new = placement.get(partitions.len()..).ok_or(ErrorCode::INVALID_PARTITIONS)?;
+        partitions
+            .extend(new.iter().map(|replicas| Partition::new(Replicas::new(replicas, |it| brokers.is_running(it)))));
+        Ok(())
+    }
+
     pub fn remove(&mut self, name: &str) -> Result<TopicId, ErrorCode> {
         let topic = self.by_name.remove(name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
         self.names.remove(&topic.id);

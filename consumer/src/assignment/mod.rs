@@ -15,11 +15,13 @@ use self::slot::{Activity, Stage};
 pub(crate) use self::slot::{Answer, EpochEnd, EpochStart, Listing, Need, Slot, Stop, Ticket};
 use crate::ResetPolicy;
 use crate::commit::Round;
+use crate::listener::{Change, Notices};
 use crate::membership::Tenure;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Rules {
     pub has_group: bool,
+    pub has_listener: bool,
     /// Whether the group hands out the partitions.
     pub subscribed: bool,
     pub reset_policy: ResetPolicy,
@@ -38,6 +40,7 @@ pub(crate) struct Ask {
 pub(crate) struct Assignment {
     rules: Rules,
     slots: BTreeMap<TopicPartition, Slot>,
+    pub notices: Notices,
     tenures: u64,
     servings: u64,
     /// These three spare the reader a walk over all slots. Each may be set in vain, but is never missing.
@@ -55,6 +58,7 @@ impl Assignment {
         Self {
             rules,
             slots: BTreeMap::new(),
+            notices: Notices::new(rules.has_listener),
             tenures: 0,
             servings: 0,
             any_revoking: false,
@@ -88,6 +92,9 @@ impl Assignment {
 
     /// Takes on what is new in `assigned`, and starts to revoke what is missing from it.
     pub fn reconcile(&mut self, assigned: &BTreeSet<TopicPartition>) {
+        // The group may give back what the application has already finished with.
+        let is_new = |partition: &&_| self.slots.get(*partition).is_none_or(is_finished);
+        self.notices.push(Change::Assigned, assigned.iter().filter(is_new).cloned().collect());
         for (partition, slot) in &mut self.slots {
             if assigned.contains(partition) {
                 slot.stage = Stage::Held;
@@ -104,11 +111,9 @@ impl Assignment {
         }
     }
 
-    /// Lets revoked partitions go once the commits up to `round` are settled. Returns whether there were any.
-    pub fn finish_revoked(&mut self, round: Round) -> bool {
-        !self.has_runner
-            && std::mem::take(&mut self.any_revoking)
-            && self.finish_where(round, |_, slot| slot.is_revoking())
+    /// Whether a request for more records may finish revoked partitions. It says so once.
+    pub fn take_revoking(&mut self) -> bool {
+        !self.has_runner && std::mem::take(&mut self.any_revoking)
     }
 
     pub fn hand_to_runner(&mut self) {
@@ -121,15 +126,27 @@ impl Assignment {
 
     /// Shows `is_done` each partition that is not finished, and finishes those that it picks. Returns whether it did.
     pub fn finish_where(&mut self, round: Round, mut is_done: impl FnMut(&TopicPartition, &mut Slot) -> bool) -> bool {
-        let mut any = false;
+        let mut finished = Vec::new();
         for (partition, slot) in &mut self.slots {
-            if !matches!(slot.stage, Stage::Finished(_)) && is_done(partition, slot) {
+            if !is_finished(slot) && is_done(partition, slot) {
                 slot.void();
-                (slot.stage, any) = (Stage::Finished(round), true);
+                slot.stage = Stage::Finished(round);
+                finished.push(partition.clone());
             }
         }
+        let any = !finished.is_empty();
         self.any_finished |= any;
+        self.notices.push(Change::Revoked, finished);
         any
+    }
+
+    /// Notes that the listener has returned, having asked for commits up to `round`.
+    pub fn notice_ended(&mut self, round: Round, failure: Option<Error>) {
+        for partition in self.notices.end(failure) {
+            if let Some(slot) = self.slots.get_mut(&partition).filter(|slot| is_finished(slot)) {
+                slot.stage = Stage::Finished(round);
+            }
+        }
     }
 
     /// Returns whether any partition went.
@@ -138,8 +155,10 @@ impl Assignment {
             return false;
         }
         let before = self.slots.len();
-        self.slots.retain(|_, slot| !matches!(slot.stage, Stage::Finished(round) if round <= settled));
-        self.any_finished = self.slots.values().any(|slot| matches!(slot.stage, Stage::Finished(_)));
+        self.slots.retain(|partition, slot| {
+            !matches!(slot.stage, Stage::Finished(round) if round <= settled) || self.notices.hold_back(partition)
+        });
+        self.any_finished = self.slots.values().any(is_finished);
         let released = self.slots.len() < before;
         self.released_since_claim |= released;
         released
@@ -152,8 +171,14 @@ impl Assignment {
 
     /// Drops every partition at once, since others may have them already. Returns what they were.
     pub fn lose(&mut self) -> Vec<TopicPartition> {
+        let unfinished = self.slots.iter().filter(|(_, slot)| !is_finished(slot));
+        self.notices.lose(unfinished.map(|(partition, _)| partition.clone()).collect());
         std::mem::take(&mut self.slots).into_keys().collect()
     }
+}
+
+fn is_finished(slot: &Slot) -> bool {
+    matches!(slot.stage, Stage::Finished(_))
 }
 
 /// The application's side.
@@ -188,8 +213,8 @@ impl Assignment {
     }
 
     pub fn take_failure(&mut self) -> Option<Error> {
-        if !self.any_failure {
-            return None;
+        if self.notices.failure.is_some() || !self.any_failure {
+            return self.notices.failure.take();
         }
         let failure = self.slots.iter_mut().find_map(|(partition, slot)| Some(slot.failure.take()?.at(partition)));
         self.any_failure = failure.is_some();
@@ -220,7 +245,9 @@ impl Assignment {
             if matches!(slot.activity, Activity::Resting(until) if until <= now) {
                 slot.activity = Activity::Waiting;
             }
-            if let Some(need) = slot.need(now) {
+            if !self.notices.hold_back(partition)
+                && let Some(need) = slot.need(now)
+            {
                 needs.push((slot.served, Ask { partition: partition.clone(), ticket: slot.ticket() }, need));
             }
             self.any_failure |= slot.failure.is_some();

@@ -5,6 +5,7 @@
 
 mod committed;
 mod queue;
+mod submit;
 
 use std::collections::BTreeMap;
 
@@ -19,6 +20,7 @@ pub use self::committed::Committed;
 pub(crate) use self::committed::read_committed;
 pub(crate) use self::queue::{Commits, Reply, Round};
 use self::queue::{Failures, Key};
+pub(crate) use self::submit::{mark, submit, submit_and_wait, submit_marked_periodically};
 use crate::errors;
 use crate::membership::Member;
 use crate::offsets::Progress;
@@ -31,7 +33,8 @@ pub(crate) async fn run_until_closed(shared: &Shared) {
     loop {
         let (round, closing) = {
             let mut state = shared.lock();
-            (state.commits.start(), state.closing)
+            // A listener may still commit.
+            (state.commits.start(), state.is_closing() && state.assignment.notices.is_empty())
         };
         match round.zip(shared.group.as_ref()) {
             None if closing => return,

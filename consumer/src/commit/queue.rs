@@ -29,6 +29,8 @@ pub(super) struct Merged {
 #[derive(Debug, Default)]
 pub(crate) struct Commits {
     next: Option<Merged>,
+    /// Done, and waiting for the next periodic commit.
+    marked: BTreeMap<TopicPartition, Progress>,
     latest: Round,
     settled: Round,
     /// The first failure of a commit that nobody waited for.
@@ -37,6 +39,8 @@ pub(crate) struct Commits {
 
 impl Commits {
     pub fn push(&mut self, offsets: BTreeMap<TopicPartition, Progress>, reply: Option<Reply>) {
+        // An earlier mark must not be stored after this.
+        self.marked.retain(|partition, mark| offsets.get(partition).is_none_or(|new| new.tenure < mark.tenure));
         let next = self.next.get_or_insert_with(|| {
             self.latest.0 += 1;
             Merged::default()
@@ -50,6 +54,19 @@ impl Commits {
             None => next.unattended.extend(keys),
         }
         next.offsets.extend(offsets.into_iter().map(|(partition, progress)| ((partition, progress.tenure), progress)));
+    }
+
+    pub(super) fn mark(&mut self, offsets: BTreeMap<TopicPartition, Progress>) {
+        self.marked.extend(offsets);
+    }
+
+    /// Marks of lost partitions are dropped without an error: nobody has asked for a commit of them.
+    pub fn push_marked(&mut self, owns: impl Fn(&TopicPartition, Tenure) -> bool) {
+        let mut marked = std::mem::take(&mut self.marked);
+        marked.retain(|partition, progress| owns(partition, progress.tenure));
+        if !marked.is_empty() {
+            self.push(marked, None);
+        }
     }
 
     /// The round that holds the last commit asked for.

@@ -6,6 +6,7 @@ pub(crate) enum Cause {
     SubscriptionChanged,
     TopicsChanged,
     Released,
+    Withheld,
     HeartbeatTimedOut,
     Stalled,
     Resumed,
@@ -17,13 +18,14 @@ impl Cause {
     pub fn text(self) -> &'static str {
         match self {
             Self::Started => "a member joined: this consumer has started",
-            Self::SubscriptionChanged => "a subscription changed: other topics match this consumer's pattern",
+            Self::SubscriptionChanged => "a subscription changed: this consumer wants other topics",
             Self::TopicsChanged => "a subscribed topic has appeared, gone or grown",
             Self::Released => "this consumer has released partitions",
+            Self::Withheld => "partitions that are to move have not been released yet",
             Self::HeartbeatTimedOut => "a heartbeat timed out, or the group has moved on without this consumer",
             Self::Stalled => "processing stalled for longer than max_poll_interval",
             Self::Resumed => "a member joined: this consumer is back after a stall",
-            Self::Others => "the coordinator asks for it, because of another member or a topic",
+            Self::Others => "another member joined, left, timed out or changed its subscription, or a topic changed",
         }
     }
 }

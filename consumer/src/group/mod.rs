@@ -14,6 +14,7 @@ mod seat;
 mod subscription;
 
 pub(crate) use self::cause::{Cause, Departure};
+pub use self::classic::Assignor;
 pub(crate) use self::classic::ClassicMember;
 pub(crate) use self::progress::{Pulse, stalled, wait_for_return};
 pub(crate) use self::proof::{Proofs, confirm_membership};

@@ -9,7 +9,7 @@ use semel_client::internal::ErrorExt;
 use semel_client::{Error, ErrorKind};
 use tokio::time::{Instant, sleep};
 
-use crate::shared::Shared;
+use crate::shared::{Shared, State};
 
 /// A stall is noticed up to twice this much late, and never early.
 const LONGEST_TICK: Duration = Duration::from_secs(1);
@@ -29,7 +29,9 @@ pub(crate) async fn stalled(shared: &Shared, group: &str) -> Error {
     let what = loop {
         sleep(LONGEST_TICK.min(limit / 20)).await;
         let (mut state, now) = (shared.lock(), Instant::now());
-        if std::mem::take(&mut state.pulse.has_asked) || state.assignment.has_runner() || state.closing {
+        if state.assignment.notices.call_began().is_some_and(|began| now - began >= limit) && !state.is_closing() {
+            break "the rebalance listener has not returned";
+        } else if std::mem::take(&mut state.pulse.has_asked) || state.assignment.has_runner() || state.is_closing() {
             prodded = now;
             shared.prod(&mut state);
         } else if now - prodded >= limit {
@@ -43,9 +45,12 @@ pub(crate) async fn stalled(shared: &Shared, group: &str) -> Error {
     Error::new(ErrorKind::Stalled, message)
 }
 
-/// Completes when the application has been told of its stall.
+/// Completes when the application has been told of its stall, and the listener of the loss.
 pub(crate) async fn wait_for_return(shared: &Shared) {
-    while shared.lock().pulse.untold.is_some() {
+    let is_back = |state: &State| {
+        (state.pulse.untold.is_none() || state.assignment.has_runner()) && state.assignment.notices.is_empty()
+    };
+    while !is_back(&shared.lock()) {
         shared.wake_member.notified().await;
     }
 }

@@ -26,7 +26,9 @@ impl Seat<'_> {
         // In one step, so that no record of a revoked partition is handed out under the new generation.
         self.shared.update(|state| {
             state.membership = state.membership.succeeded_by(member);
-            state.assignment.reconcile(partitions);
+            if !state.is_closing() {
+                state.assignment.reconcile(partitions);
+            }
             (state.group_failure, state.joined) = (None, true);
         });
     }
@@ -52,6 +54,14 @@ impl Seat<'_> {
     /// Completes when all that was revoked has been released since the last [`claim`](Self::claim).
     pub async fn released(self) {
         while !self.shared.lock().assignment.has_release_to_announce() {
+            self.shared.wake_member.notified().await;
+        }
+    }
+
+    /// Revokes every partition, and completes when none is left.
+    pub async fn give_up_all(self) {
+        self.shared.update(|state| state.assignment.reconcile(&BTreeSet::new()));
+        while self.shared.lock().assignment.partitions().next().is_some() {
             self.shared.wake_member.notified().await;
         }
     }

@@ -121,7 +121,7 @@ impl Reader {
         let mut state = shared.lock_and_catch_up();
         self.stock.report(&mut state, shared);
         if state.finish_revoked() {
-            shared.wake_member.notify_one();
+            shared.wake_tasks();
             self.stock.report(&mut state, shared);
         }
         let in_hand = self.stock.restock(&mut state, shared);

@@ -155,6 +155,10 @@ impl Runner {
         let (shared, board) = (consumer.shared.clone(), self.life.handle.0.clone());
         let group =
             shared.settings.group.clone().ok_or_else(|| misconfigured("a runner's consumer needs a `group`"))?;
+        // A rebalance must not give up on this member while it drains, commits, and joins again.
+        let available = shared.settings.max_poll_interval - shared.settings.heartbeat_interval;
+        let longest_drain = available - (2 * custody::LAST_COMMIT).min(available / 2);
+        self.settings.drain_timeout = self.settings.drain_timeout.min(longest_drain);
         consumer.reader.update(|state| state.assignment.hand_to_runner());
         // Half of the consumer's memory stays with its fetches.
         let memory = shared.settings.memory_limit / 2;

@@ -14,6 +14,9 @@ pub(super) struct TransactionLedger {
     builder: TransactionalProducerBuilder,
     /// `None` until it is opened, and again after a fence or an unknown outcome.
     producer: Option<TransactionalProducer>,
+    /// Whether a successor would have the same transactional id.
+    shares_its_id: bool,
+    has_opened: bool,
     /// The size that commit maps may reach, until the cluster has accepted one of that size.
     unproven_map_size: Option<usize>,
 }
@@ -27,8 +30,8 @@ struct Sent {
 }
 
 impl TransactionLedger {
-    pub fn new(builder: TransactionalProducerBuilder, max_map_size: usize) -> Self {
-        Self { builder, producer: None, unproven_map_size: Some(max_map_size) }
+    pub fn new(builder: TransactionalProducerBuilder, shares_its_id: bool, max_map_size: usize) -> Self {
+        Self { builder, producer: None, shares_its_id, has_opened: false, unproven_map_size: Some(max_map_size) }
     }
 
     async fn begin(&mut self) -> Result<Transaction<'_>, Settled> {
@@ -103,8 +106,12 @@ impl Ledger for TransactionLedger {
     const IS_EXACT: bool = true;
 
     /// Initialising ends any transaction that this id left open, so the offsets that are loaded next are final.
-    async fn open(&mut self, _: &GroupLink) -> Result<(), Error> {
+    async fn open(&mut self, group: &GroupLink) -> Result<(), Error> {
         self.producer = None;
+        // A zombie that initialised again would fence its successor, which would do the same in turn.
+        if std::mem::replace(&mut self.has_opened, true) && self.shares_its_id {
+            group.confirm_membership().await?;
+        }
         self.producer = Some(self.builder.clone().build().await?);
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use semel_client::internal::cluster;
 use semel_client::{Client, Error, Record};
-use semel_consumer::internal::{Runner, RunnerSettings};
+use semel_consumer::internal::{Runner, RunnerSettings, instance_id};
 use semel_consumer::{Batch, Consumer, ConsumerBuilder, Failure, Message, runner_methods};
 use semel_producer::{Producer, ProducerBuilder};
 
@@ -83,7 +83,7 @@ impl Pipeline {
     /// How long the cluster lets one commit take. Handlers are not bound by it. Default: 10 s.
     ///
     /// When an instance dies in mid-commit, its partitions and the readers of its output wait this long, and up to 10 s
-    /// more.
+    /// more, unless a successor with the same [`instance_id`](ConsumerBuilder::instance_id) starts sooner.
     pub fn transaction_timeout(mut self, timeout: Duration) -> Self {
         self.ends.transaction_timeout = timeout;
         self
@@ -136,10 +136,14 @@ impl Ends {
     async fn open(self, settings: &RunnerSettings) -> Result<(Consumer, TransactionLedger), Error> {
         let Self { client, group, consumer, producer, transaction_timeout } = self;
         let consumer = consumer.group(&group).build().await?;
-        let suffix = format!("{:016x}", cluster(&client).environment().random());
-        let producer = TransactionalProducer::builder(&client, format!("{group}-{suffix}"))
-            .transaction_timeout(transaction_timeout)
-            .producer(|_| producer);
-        Ok((consumer, TransactionLedger::new(producer, settings.max_commit_map_size)))
+        let id = match instance_id(&consumer) {
+            // An instance id has no colon, so no other pair gives this id.
+            Some(instance) => format!("{group}:{instance}"),
+            None => format!("{group}-{:016x}", cluster(&client).environment().random()),
+        };
+        let is_shared = instance_id(&consumer).is_some();
+        let producer =
+            TransactionalProducer::builder(&client, id).transaction_timeout(transaction_timeout).producer(|_| producer);
+        Ok((consumer, TransactionLedger::new(producer, is_shared, settings.max_commit_map_size)))
     }
 }

@@ -8,8 +8,10 @@ use semel_client::{Error, ErrorKind};
 use semel_protocol::messages::{JoinGroupResponseMember, SyncGroupRequestAssignment};
 use tokio::time::{Instant, sleep};
 
+use super::Assignor;
 use super::payload::{Subscription, encode_assignment};
-use super::sticky;
+use super::roster::Roster;
+use crate::group::Cause;
 use crate::shared::Shared;
 
 /// The topics as they were when they were assigned.
@@ -18,6 +20,8 @@ pub(super) struct Survey {
     partition_counts: BTreeMap<String, i32>,
     /// Why the others have none.
     missing: Vec<Error>,
+    /// Whether some partitions went to nobody, because their owners must release them first.
+    withholds: bool,
 }
 
 impl Survey {
@@ -29,7 +33,7 @@ impl Survey {
                 Err(error) => missing.push(error),
             }
         }
-        Ok(Self { topics, partition_counts, missing })
+        Ok(Self { topics, partition_counts, missing, withholds: false })
     }
 
     /// Why a topic cannot be assigned, if waiting will not help.
@@ -38,8 +42,17 @@ impl Survey {
         Some(refusal.clone().context("a topic of the group cannot be assigned"))
     }
 
-    /// Completes when a topic has appeared, gone or grown.
-    pub async fn outdated(&self, shared: &Shared) {
+    /// Completes when the partitions must be assigned again.
+    pub async fn outdated(&self, shared: &Shared) -> Cause {
+        tokio::select! {
+            biased;
+            () = self.topics_changed(shared) => Cause::TopicsChanged,
+            // An owner normally rejoins when it has released. The successor of a static one knows of no such duty.
+            () = sleep(shared.settings.session_timeout), if self.withholds => Cause::Withheld,
+        }
+    }
+
+    async fn topics_changed(&self, shared: &Shared) {
         let routine = shared.cluster.settings().metadata_max_age;
         let soon = routine.min(shared.settings.heartbeat_interval);
         let mut hurry = !self.missing.is_empty();
@@ -53,26 +66,51 @@ impl Survey {
     }
 }
 
-pub(super) async fn assign(
-    shared: &Shared,
-    mut members: Vec<JoinGroupResponseMember>,
-    deadline: Instant,
-) -> Result<(Vec<SyncGroupRequestAssignment>, Survey), Error> {
-    members.sort_by(|first, second| first.member_id.cmp(&second.member_id));
-    // Going on without one could give away partitions that it owns.
-    let decode = |member: &JoinGroupResponseMember| {
-        Subscription::decode(member.metadata.clone())
-            .map_err(|error| error.context(format!("member {:?}", member.member_id)))
-    };
-    let subscriptions = members.iter().map(decode).collect::<Result<Vec<_>, _>>()?;
-    let topics: BTreeSet<_> = subscriptions.iter().flat_map(|each| &each.topics).map(String::as_str).collect();
-    let survey = Survey::take(shared, topics.into_iter().map(Arc::from).collect(), deadline).await?;
-    for error in &survey.missing {
-        tracing::warn!(%error, "a subscribed topic is left out until it can be read");
+/// All that the leader knows in one round.
+pub(super) struct Plan {
+    members: Vec<JoinGroupResponseMember>,
+    subscriptions: Vec<Subscription>,
+    survey: Survey,
+}
+
+impl Plan {
+    pub async fn new(
+        shared: &Shared,
+        mut members: Vec<JoinGroupResponseMember>,
+        deadline: Instant,
+    ) -> Result<Self, Error> {
+        // Static members first and by instance id, as in Java, so that their order outlasts restarts.
+        members.sort_by_cached_key(|it| {
+            (it.group_instance_id.is_none(), it.group_instance_id.clone(), it.member_id.clone())
+        });
+        // Going on without one could give away partitions that it owns.
+        let decode = |member: &JoinGroupResponseMember| {
+            Subscription::decode(member.metadata.clone())
+                .map_err(|error| error.context(format!("member {:?}", member.member_id)))
+        };
+        let subscriptions = members.iter().map(decode).collect::<Result<Vec<_>, _>>()?;
+        let topics: BTreeSet<_> = subscriptions.iter().flat_map(|each| &each.topics).map(String::as_str).collect();
+        let survey = Survey::take(shared, topics.into_iter().map(Arc::from).collect(), deadline).await?;
+        for error in &survey.missing {
+            tracing::warn!(%error, "a subscribed topic is left out until it can be read");
+        }
+        Ok(Self { members, subscriptions, survey })
     }
-    let assigned = members.into_iter().zip(sticky::assign(&subscriptions, &survey.partition_counts));
-    let assignments = assigned.map(|(JoinGroupResponseMember { member_id, .. }, partitions)| {
-        Ok(SyncGroupRequestAssignment { member_id, assignment: encode_assignment(&partitions)? })
-    });
-    Ok((assignments.collect::<Result<_, Error>>()?, survey))
+
+    /// What has changed among the members since `roster`, which is brought up to date.
+    pub fn explain(&self, roster: &mut Roster) -> Vec<String> {
+        roster.lead(&self.members, &self.subscriptions)
+    }
+
+    /// Without an assignor, nothing is assigned.
+    pub fn carry_out(mut self, assignor: Option<Assignor>) -> Result<(Vec<SyncGroupRequestAssignment>, Survey), Error> {
+        let Some(assignor) = assignor else { return Ok((Vec::new(), self.survey)) };
+        let shares = assignor.assign(&self.subscriptions, &self.survey.partition_counts);
+        let total: usize = self.survey.partition_counts.values().map(|&count| count as usize).sum();
+        self.survey.withholds = shares.iter().map(Vec::len).sum::<usize>() < total;
+        let assignments = self.members.into_iter().zip(shares).map(|(member, partitions)| {
+            Ok(SyncGroupRequestAssignment { member_id: member.member_id, assignment: encode_assignment(&partitions)? })
+        });
+        Ok((assignments.collect::<Result<_, Error>>()?, self.survey))
+    }
 }

@@ -1,10 +1,14 @@
 //! Membership of a group on the classic protocol.
 //!
-//! It never waits for the application. A partition that is being revoked is claimed in each round until it has been
-//! released, which keeps it from others while the rest of the group carries on.
+//! A cooperative member never waits for the application: a partition that is being revoked is claimed in each round
+//! until it has been released, which keeps it from others while the rest of the group carries on. An eager member
+//! releases everything before it joins.
 
+mod assignor;
 mod leader;
 mod payload;
+mod roster;
+mod round;
 mod session;
 mod sticky;
 
@@ -12,24 +16,20 @@ use std::collections::BTreeSet;
 use std::future::pending;
 use std::time::Duration;
 
-use semel_client::internal::{Backoff, Coordinator, Terms, millis};
-use semel_client::{Error, ErrorCode, TopicPartition};
-use semel_protocol::messages::{
-    HeartbeatRequest, JoinGroupRequest, JoinGroupRequestProtocol, JoinGroupResponse, LeaveGroupRequest,
-    LeaveGroupResponse, MemberIdentity, SyncGroupRequest, SyncGroupRequestAssignment,
-};
+use semel_client::internal::{Backoff, Coordinator, Terms};
+use semel_client::{Error, ErrorCode};
+use semel_protocol::messages::{HeartbeatRequest, LeaveGroupRequest, LeaveGroupResponse, MemberIdentity};
 use tokio::time::{Instant, sleep, timeout};
 
+pub use self::assignor::Assignor;
 use self::leader::Survey;
-use self::payload::decode_assignment;
+use self::roster::Roster;
 use self::session::{Session, Verdict, may_pass};
 use super::{Cause, Departure, Seat, Subscription};
 use crate::errors::REST;
 use crate::membership::{Generation, Member};
 use crate::shared::Shared;
 
-const PROTOCOL_TYPE: &str = "consumer";
-const ASSIGNOR: &str = "cooperative-sticky";
 /// Leaving only saves the group the session timeout, so it must not hold up a shutdown for long.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -43,6 +43,11 @@ pub(crate) struct ClassicMember<'a> {
     resolved_at: Instant,
     session: Session,
     backoff: Backoff,
+    roster: Roster,
+    /// Whether the group waits for this member to release partitions and join again.
+    owes_release: bool,
+    /// Whether this static member was handed its predecessor's partitions of topics that it does not want.
+    has_inherited_too_much: bool,
 }
 
 impl<'a> ClassicMember<'a> {
@@ -51,7 +56,18 @@ impl<'a> ClassicMember<'a> {
         let mut session = Session::new(settings.session_timeout, cluster.settings().operation_timeout, now);
         session.member.instance_id = settings.instance_id.clone();
         let (coordinator, backoff) = (Coordinator::of_group(cluster, &seat.group.id), cluster.backoff());
-        Self { seat, coordinator, subscription, topics: BTreeSet::new(), resolved_at: now, session, backoff }
+        Self {
+            seat,
+            coordinator,
+            subscription,
+            topics: BTreeSet::new(),
+            resolved_at: now,
+            session,
+            backoff,
+            roster: Roster::Unknown,
+            owes_release: false,
+            has_inherited_too_much: false,
+        }
     }
 
     pub async fn run(&mut self, mut cause: Cause) -> Error {
@@ -69,25 +85,45 @@ impl<'a> ClassicMember<'a> {
     async fn generation(&mut self, cause: Cause) -> Result<Cause, Error> {
         let seat = self.seat;
         seat.rebalancing(cause.text());
-        let survey = self.rebalance(cause.text()).await?;
+        if seat.shared.settings.assignors.iter().any(|assignor| assignor.is_eager()) {
+            self.release_all().await?;
+        }
+        let survey = self.rebalance(cause).await?;
+        if self.has_inherited_too_much {
+            return Ok(Cause::SubscriptionChanged);
+        }
         let (subscription, topics, mut resolved_at) =
             (self.subscription.clone(), self.topics.clone(), self.resolved_at);
         tokio::select! {
             biased;
             cause = self.keep_alive() => cause,
             () = seat.released() => Ok(Cause::Released),
-            () = outdated(seat.shared, survey) => Ok(Cause::TopicsChanged),
+            cause = outdated(seat.shared, survey) => Ok(cause),
             _ = subscription.changed(seat.shared, &topics, &mut resolved_at) => Ok(Cause::SubscriptionChanged),
+        }
+    }
+
+    /// Heartbeats go on meanwhile, since the application may take longer than a session.
+    async fn release_all(&mut self) -> Result<(), Error> {
+        let mut released = std::pin::pin!(self.seat.give_up_all());
+        loop {
+            tokio::select! {
+                biased;
+                () = &mut released => return Ok(()),
+                cause = self.keep_alive() => cause.map(drop)?,
+            }
         }
     }
 
     pub async fn leave(&mut self, departure: Departure) -> Result<(), Error> {
         let Member { id, instance_id, .. } = self.session.member.clone();
-        if id.is_empty() || (instance_id.is_some() && departure == Departure::Closing) {
+        // In the middle of a handover there is a rebalance to come anyway, which a successor would not start.
+        let keeps_its_place = instance_id.is_some() && departure == Departure::Closing && !self.owes_release;
+        if id.is_empty() || keeps_its_place {
             return Ok(());
         }
         // The id is kept: if a successor takes over meanwhile, joining with it is refused and does not fence that one.
-        self.session.member.generation = Generation::NONE;
+        (self.session.member.generation, self.roster) = (Generation::NONE, Roster::Unknown);
         let reason = Some(departure.text().into());
         let members = vec![MemberIdentity { member_id: id.clone(), group_instance_id: instance_id, reason }];
         let request = LeaveGroupRequest { group_id: self.seat.group.id.clone(), member_id: id, members };
@@ -102,9 +138,9 @@ impl<'a> ClassicMember<'a> {
     }
 
     /// Goes through rounds until one yields an assignment. Returns what it was made from, if this member made it.
-    async fn rebalance(&mut self, reason: &str) -> Result<Option<Survey>, Error> {
+    async fn rebalance(&mut self, cause: Cause) -> Result<Option<Survey>, Error> {
         loop {
-            match self.round(reason).await {
+            match self.round(cause).await {
                 Ok(survey) => return Ok(survey),
                 Err(error) => {
                     if self.handle(&error) == Verdict::Fenced {
@@ -114,81 +150,6 @@ impl<'a> ClassicMember<'a> {
                 }
             }
         }
-    }
-
-    async fn round(&mut self, reason: &str) -> Result<Option<Survey>, Error> {
-        self.topics = self.subscription.resolve(self.seat.shared, self.seat.shared.cluster.deadline()).await?;
-        self.resolved_at = Instant::now();
-        let joined = self.join(reason).await?;
-        let (mut assignments, mut survey) = (Vec::new(), None);
-        if joined.leader == joined.member_id {
-            let assigned = leader::assign(self.seat.shared, joined.members, self.session.expiry()).await?;
-            (assignments, survey) = (assigned.0, Some(assigned.1));
-        }
-        let partitions = self.sync(assignments).await?;
-        self.session.succeeded(Instant::now());
-        self.backoff.reset();
-        self.seat.assigned(self.session.member.clone(), &partitions);
-        if let Some(refusal) = survey.as_ref().and_then(Survey::refusal) {
-            self.seat.complain(refusal);
-        }
-        Ok(survey)
-    }
-
-    async fn join(&mut self, reason: &str) -> Result<JoinGroupResponse, Error> {
-        loop {
-            let (request, terms) = (self.join_request(reason)?, self.held_terms());
-            let (response, verdict) = self.coordinator.exchange(&request, terms, |it| it.error_code).await?;
-            let member = &mut self.session.member;
-            if response.error_code == ErrorCode::MEMBER_ID_REQUIRED
-                && member.id.is_empty()
-                && !response.member_id.is_empty()
-            {
-                member.id = response.member_id;
-                continue;
-            }
-            verdict?;
-            (member.id, member.generation) = (response.member_id.clone(), Generation(response.generation_id));
-            self.session.heard(Instant::now());
-            return Ok(response);
-        }
-    }
-
-    fn join_request(&self, reason: &str) -> Result<JoinGroupRequest, Error> {
-        let member = &self.session.member;
-        let owned = self.seat.claim();
-        let metadata =
-            payload::Subscription { topics: self.topics.clone(), owned, generation: member.generation.0 }.encode()?;
-        Ok(JoinGroupRequest {
-            group_id: self.seat.group.id.clone(),
-            session_timeout_ms: millis(self.seat.shared.settings.session_timeout),
-            rebalance_timeout_ms: millis(self.seat.shared.settings.max_poll_interval),
-            member_id: member.id.clone(),
-            group_instance_id: member.instance_id.clone(),
-            protocol_type: PROTOCOL_TYPE.into(),
-            protocols: vec![JoinGroupRequestProtocol { name: ASSIGNOR.into(), metadata }],
-            reason: Some(reason.into()),
-        })
-    }
-
-    async fn sync(&self, assignments: Vec<SyncGroupRequestAssignment>) -> Result<BTreeSet<TopicPartition>, Error> {
-        let member = &self.session.member;
-        let request = SyncGroupRequest {
-            group_id: self.seat.group.id.clone(),
-            generation_id: member.generation.0,
-            member_id: member.id.clone(),
-            group_instance_id: member.instance_id.clone(),
-            protocol_type: Some(PROTOCOL_TYPE.into()),
-            protocol_name: Some(ASSIGNOR.into()),
-            assignments,
-        };
-        decode_assignment(self.coordinator.call(&request, self.held_terms(), |it| it.error_code).await?.assignment)
-    }
-
-    /// For requests that the coordinator holds until the other members have had their say.
-    fn held_terms(&self) -> Terms {
-        let longest = self.seat.shared.settings.max_poll_interval;
-        Terms::until(self.seat.shared.cluster.deadline() + longest).held_for(longest)
     }
 
     /// Sends heartbeats until there is a reason to rejoin.
@@ -244,7 +205,7 @@ impl<'a> ClassicMember<'a> {
     }
 }
 
-async fn outdated(shared: &Shared, survey: Option<Survey>) {
+async fn outdated(shared: &Shared, survey: Option<Survey>) -> Cause {
     match survey {
         Some(survey) => survey.outdated(shared).await,
         None => pending().await,

@@ -12,6 +12,8 @@ use semel_protocol::messages::{
     ConsumerProtocolTopic,
 };
 
+use super::Assignor;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Subscription {
     pub topics: BTreeSet<String>,
@@ -21,11 +23,11 @@ pub(super) struct Subscription {
 }
 
 impl Subscription {
-    pub fn encode(&self) -> Result<Bytes, Error> {
+    pub fn encode(&self, assignor: Assignor) -> Result<Bytes, Error> {
         let payload = ConsumerProtocolSubscription {
             topics: self.topics.iter().cloned().collect(),
             // Where Java looked for the generation before version 2.
-            user_data: Some(Bytes::copy_from_slice(&self.generation.to_be_bytes())),
+            user_data: (!assignor.is_eager()).then(|| Bytes::copy_from_slice(&self.generation.to_be_bytes())),
             owned_partitions: to_wire(&self.owned),
             generation_id: self.generation,
             rack_id: None,
@@ -106,7 +108,7 @@ mod tests {
             b"\0\0\0\x07",
             b"\xff\xff",
         ];
-        assert_eq!(subscription.encode().unwrap(), parts.concat());
+        assert_eq!(subscription.encode(Assignor::CooperativeSticky).unwrap(), parts.concat());
         assert_eq!(Subscription::decode(parts.concat().into()).unwrap(), subscription);
     }
 

@@ -1,0 +1,128 @@
+//! One round of a rebalance: joining, assigning if this member leads, and fetching the assignment.
+
+use std::collections::BTreeSet;
+
+use semel_client::internal::{ErrorExt, Terms, millis};
+use semel_client::{Error, ErrorCode, ErrorKind, TopicPartition};
+use semel_protocol::messages::{
+    JoinGroupRequest, JoinGroupRequestProtocol, JoinGroupResponse, SyncGroupRequest, SyncGroupRequestAssignment,
+};
+use tokio::time::Instant;
+
+use super::leader::{Plan, Survey};
+use super::payload::{Subscription, decode_assignment};
+use super::roster::Roster;
+use super::{Assignor, ClassicMember};
+use crate::group::Cause;
+use crate::membership::Generation;
+
+const PROTOCOL_TYPE: &str = "consumer";
+
+impl ClassicMember<'_> {
+    /// Returns what the leader must watch, if this member leads.
+    pub(super) async fn round(&mut self, cause: Cause) -> Result<Option<Survey>, Error> {
+        let shared = self.seat.shared;
+        self.topics = self.subscription.resolve(shared, shared.cluster.deadline()).await?;
+        self.resolved_at = Instant::now();
+        let is_new = self.session.member.generation == Generation::NONE;
+        let (joined, claimed) = self.join(cause).await?;
+        let assignor = self.elected(&joined)?;
+        let (assignments, survey) = if joined.leader == joined.member_id {
+            let plan = Plan::new(shared, joined.members, self.session.expiry()).await?;
+            plan.explain(&mut self.roster).iter().for_each(|cause| self.seat.rebalancing(cause));
+            // A static leader that has restarted finds the partitions assigned already (KIP-814).
+            let (assignments, survey) = plan.carry_out(Some(assignor).filter(|_| !joined.skip_assignment))?;
+            (assignments, Some(survey))
+        } else {
+            self.roster = Roster::Followed { leader: joined.leader };
+            (Vec::new(), None)
+        };
+        let mut partitions = self.sync(assignor, assignments).await?;
+        self.session.succeeded(Instant::now());
+        self.backoff.reset();
+
+        let given = partitions.len();
+        partitions.retain(|partition| self.topics.contains(partition.topic()));
+        self.has_inherited_too_much = is_new && partitions.len() < given;
+        self.owes_release = claimed.iter().any(|partition| !partitions.contains(partition));
+        self.seat.assigned(self.session.member.clone(), &partitions);
+        if let Some(refusal) = survey.as_ref().and_then(Survey::refusal) {
+            self.seat.complain(refusal);
+        }
+        Ok(survey)
+    }
+
+    /// Also returns the partitions that it claimed.
+    async fn join(&mut self, cause: Cause) -> Result<(JoinGroupResponse, Vec<TopicPartition>), Error> {
+        loop {
+            let generation = self.session.member.generation.0;
+            let subscription = Subscription { topics: self.topics.clone(), owned: self.seat.claim(), generation };
+            let (request, terms) = (self.join_request(&subscription, cause)?, self.held_terms());
+            let (response, verdict) = self.coordinator.exchange(&request, terms, |it| it.error_code).await?;
+            let member = &mut self.session.member;
+            if response.error_code == ErrorCode::MEMBER_ID_REQUIRED
+                && member.id.is_empty()
+                && !response.member_id.is_empty()
+            {
+                member.id = response.member_id;
+                continue;
+            }
+            verdict?;
+            (member.id, member.generation) = (response.member_id.clone(), Generation(response.generation_id));
+            self.session.heard(Instant::now());
+            return Ok((response, subscription.owned));
+        }
+    }
+
+    fn join_request(&self, subscription: &Subscription, cause: Cause) -> Result<JoinGroupRequest, Error> {
+        let (settings, member) = (&self.seat.shared.settings, &self.session.member);
+        let offer = |&assignor: &Assignor| {
+            Ok(JoinGroupRequestProtocol { name: assignor.name().into(), metadata: subscription.encode(assignor)? })
+        };
+        Ok(JoinGroupRequest {
+            group_id: self.seat.group.id.clone(),
+            session_timeout_ms: millis(settings.session_timeout),
+            rebalance_timeout_ms: millis(settings.max_poll_interval),
+            member_id: member.id.clone(),
+            group_instance_id: member.instance_id.clone(),
+            protocol_type: PROTOCOL_TYPE.into(),
+            protocols: settings.assignors.iter().map(offer).collect::<Result<_, Error>>()?,
+            reason: Some(cause.text().into()),
+        })
+    }
+
+    fn elected(&self, joined: &JoinGroupResponse) -> Result<Assignor, Error> {
+        let name = joined.protocol_name.as_deref().unwrap_or_default();
+        let offered = self.seat.shared.settings.assignors.iter().copied().find(|assignor| assignor.name() == name);
+        offered.ok_or_else(|| {
+            Error::new(
+                ErrorKind::Corrupt,
+                format!("the coordinator chose the assignor {name:?}, which was not offered"),
+            )
+        })
+    }
+
+    async fn sync(
+        &self,
+        assignor: Assignor,
+        assignments: Vec<SyncGroupRequestAssignment>,
+    ) -> Result<BTreeSet<TopicPartition>, Error> {
+        let member = &self.session.member;
+        let request = SyncGroupRequest {
+            group_id: self.seat.group.id.clone(),
+            generation_id: member.generation.0,
+            member_id: member.id.clone(),
+            group_instance_id: member.instance_id.clone(),
+            protocol_type: Some(PROTOCOL_TYPE.into()),
+            protocol_name: Some(assignor.name().into()),
+            assignments,
+        };
+        decode_assignment(self.coordinator.call(&request, self.held_terms(), |it| it.error_code).await?.assignment)
+    }
+
+    /// For requests that the coordinator holds until the other members have had their say.
+    fn held_terms(&self) -> Terms {
+        let longest = self.seat.shared.settings.max_poll_interval;
+        Terms::until(self.seat.shared.cluster.deadline() + longest).held_for(longest)
+    }
+}

@@ -1,0 +1,71 @@
+//! Periodic commits of what the application has marked as done.
+
+use super::*;
+
+#[test]
+fn what_is_marked_is_committed_in_time_and_what_is_only_received_is_not() {
+    as_a_team(async |team| {
+        let orders = team.kafka.topic("orders", 1).await;
+        team.kafka.write(&orders, 0, ["a", "b", "c"]).await;
+        let mut consumer = start(team.member(&orders).commit_marked_every(millis(100))).await;
+        let messages = receive(&mut consumer, 3).await;
+
+        consumer.mark_done(&messages[1]).unwrap();
+
+        while team.committed(&orders, 0).await.is_none() {
+            sleep(millis(50)).await;
+        }
+        consumer.close().await.unwrap();
+        assert_eq!(team.committed(&orders, 0).await, Some(Offset(2)));
+    });
+}
+
+#[test]
+fn marks_are_committed_before_a_partition_moves_and_on_closing() {
+    as_a_team(async |team| {
+        let orders = team.kafka.topic("orders", 2).await;
+        join_all([0, 1].map(|partition| team.kafka.write(&orders, partition, ["done"]))).await;
+        let mut ann = start(team.member(&orders).commit_marked_every(seconds(3600))).await;
+        receive(&mut ann, 2).await.iter().for_each(|message| ann.mark_done(message).unwrap());
+        assert_eq!(team.committed(&orders, 0).await, None);
+
+        let mut bob = start(team.member(&orders)).await;
+        settle([&mut ann, &mut bob], [1, 1]).await;
+        assert_silent(&mut bob).await;
+
+        let kept = ann.assignment()[0].partition();
+        team.kafka.write(&orders, kept, ["last"]).await;
+        let last = ann.recv().await.unwrap();
+        ann.mark_done(&last).unwrap();
+        ann.close().await.unwrap();
+        assert_eq!(team.committed(&orders, kept).await, Some(Offset(2)));
+    });
+}
+
+#[test]
+fn an_old_mark_does_not_undo_a_later_commit() {
+    as_a_team(async |team| {
+        let orders = team.kafka.topic("orders", 1).await;
+        team.kafka.write(&orders, 0, ["a", "b"]).await;
+        let mut consumer = start(team.member(&orders).commit_marked_every(seconds(3600))).await;
+        let messages = receive(&mut consumer, 2).await;
+
+        consumer.mark_done(&messages[0]).unwrap();
+        consumer.commit(&messages[1]).await.unwrap();
+        consumer.close().await.unwrap();
+
+        assert_eq!(team.committed(&orders, 0).await, Some(Offset(2)));
+    });
+}
+
+#[test]
+fn a_mark_that_nothing_would_commit_is_refused() {
+    as_a_team(async |team| {
+        let orders = team.kafka.topic("orders", 1).await;
+        team.kafka.write(&orders, 0, ["a"]).await;
+        let mut consumer = start(team.member(&orders)).await;
+        let message = consumer.recv().await.unwrap();
+
+        assert_mentions(&consumer.mark_done(&message).unwrap_err(), &["commit_marked_every"]);
+    });
+}

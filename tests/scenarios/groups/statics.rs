@@ -1,0 +1,201 @@
+//! Members that keep their identity through a restart.
+
+use std::future::pending;
+
+use semel::testing::Instance;
+use semel::{Error, ErrorCode, ErrorKind, Message, Pipeline, Record};
+
+use super::*;
+
+#[test]
+fn a_rolling_restart_of_static_members_causes_no_rebalance() {
+    let story = async |team: Team, generation: &dyn Fn() -> Option<i32>| {
+        let (orders, witness) = (team.kafka.topic("orders", 4).await, Diary::default());
+        let member = |id| team.member(&orders).instance_id(id);
+        let mut ann = start(member("ann")).await;
+        ann.joined().await.unwrap();
+        let (mut bob, mut cy) = (start(member("bob")).await, start(member("cy")).await);
+        let mut dee = start(member("dee").listener(witness.clone())).await;
+        settle([&mut ann, &mut bob, &mut cy, &mut dee], [1; 4]).await;
+        sleep(seconds(1)).await;
+        let before = (generation(), witness.entries());
+
+        let mut successors = Vec::new();
+        for (id, old) in [("ann", ann), ("bob", bob), ("cy", cy)] {
+            let partitions = old.assignment();
+            old.close().await.unwrap();
+            sleep(millis(700)).await;
+            let mut new = start(member(id)).await;
+            assert_eq!(new.joined().await.unwrap(), partitions);
+            successors.push(new);
+        }
+
+        assert_silent(&mut dee).await;
+        assert_eq!((generation(), witness.entries()), before);
+    };
+    as_a_team(async move |team| story(team, &|| None).await);
+    on_embedded(async move |kafka, cluster| {
+        story(Team::classic(kafka), &|| cluster.group("billing").map(|group| group.generation)).await;
+        assert_eq!(cluster.request_count(Api::LeaveGroup), 0);
+    });
+}
+
+#[test]
+fn a_member_whose_id_is_taken_is_out_for_good() {
+    on_any_cluster(async |kafka| {
+        let (orders, team, diary) = (kafka.topic("orders", 1).await, Team::classic(kafka.clone()), Diary::default());
+        let mut old = start(team.member(&orders).instance_id("ann").listener(diary.clone())).await;
+        old.joined().await.unwrap();
+
+        let mut new = start(team.member(&orders).instance_id("ann")).await;
+
+        for _ in 0..2 {
+            let error = old.recv().await.unwrap_err();
+            assert_eq!((error.kind(), error.code()), (ErrorKind::Fenced, Some(ErrorCode::FENCED_INSTANCE_ID)));
+        }
+        assert_eq!(diary.reaches(2).await, ["assigned [0]", "lost [0]"]);
+        old.close().await.unwrap();
+        assert_silent(&mut new).await;
+        kafka.write(&orders, 0, ["a"]).await;
+        assert_eq!(take(&mut new, 1).await, ["a"]);
+    });
+}
+
+#[test]
+fn a_stalled_member_that_comes_back_does_not_fence_its_successor() {
+    on_any_cluster(async |kafka| {
+        let (orders, team, diary) = (kafka.topic("orders", 1).await, Team::classic(kafka), Diary::default());
+        let member = || team.member(&orders).instance_id("ann");
+        let mut old = start(member().max_poll_interval(seconds(1)).listener(diary.clone())).await;
+        diary.reaches(2).await;
+        sleep(millis(300)).await;
+        let mut new = start(member()).await;
+        settle([&mut new], [1]).await;
+
+        assert_eq!(old.recv().await.unwrap_err().kind(), ErrorKind::Stalled);
+        assert_eq!(old.recv().await.unwrap_err().kind(), ErrorKind::Fenced);
+        assert_silent(&mut new).await;
+    });
+}
+
+#[test]
+fn a_partition_that_a_static_member_was_giving_up_finds_its_owner_after_a_restart() {
+    for crashes in [false, true] {
+        on_any_cluster(async move |kafka| {
+            let (orders, process) = (kafka.topic("orders", 2).await, kafka.instance());
+            let team = Team::classic(kafka.clone());
+            let mut leader = start(team.member(&kafka.topic("refunds", 1).await)).await;
+            leader.joined().await.unwrap();
+            let old = start(team.builder_of(&process.client()).subscribe([&orders]).instance_id("ann")).await;
+            until(|| old.assignment().len() == 2).await;
+            let mut bob = start(team.member(&orders)).await;
+            until(|| old.assignment().len() == 1).await;
+
+            if crashes {
+                process.kill().await
+            } else {
+                old.close().await.unwrap()
+            }
+
+            settle([&mut start(team.member(&orders).instance_id("ann")).await, &mut bob], [1, 1]).await;
+        });
+    }
+}
+
+#[test]
+fn a_successor_with_other_topics_does_not_read_those_of_its_predecessor() {
+    as_a_team(async |team| {
+        let (orders, refunds) = (team.kafka.topic("orders", 1).await, team.kafka.topic("refunds", 1).await);
+        join_all([(&orders, "order"), (&refunds, "refund")].map(|(to, value)| team.kafka.write(to, 0, [value]))).await;
+        let mut old = start(team.member(&orders).instance_id("ann")).await;
+        assert_eq!(take(&mut old, 1).await, ["order"]);
+        old.close().await.unwrap();
+
+        let mut new = start(team.member(&refunds).instance_id("ann")).await;
+
+        assert_eq!(take(&mut new, 1).await, ["refund"]);
+        assert_silent(&mut new).await;
+    });
+}
+
+/// Runs the pipeline "ann", which notices nothing by routine heartbeats, and whose timeouts are too long to wait for.
+fn pipeline(team: &Team, process: &Instance) -> impl Future<Output = Result<(), Error>> + use<> {
+    let (client, invoices) = (process.client(), team.kafka.name("invoices"));
+    let consumer = team.builder_of(&client).instance_id("ann").heartbeat_interval(seconds(60));
+    let pipeline = Pipeline::new(&client, team.name())
+        .consumer(|_| consumer.session_timeout(seconds(600)))
+        .input([team.kafka.name("orders")])
+        .transaction_timeout(seconds(600));
+    let bill = move |order: Message| {
+        let invoice = Record::to(invoices.clone()).partition(0).value(order.value().unwrap().to_vec());
+        async { Ok(vec![invoice]) }
+    };
+    let task = process.spawn(pipeline.run(bill, pending::<()>()));
+    async { task.await.unwrap() }
+}
+
+#[test]
+fn a_pipeline_with_a_static_id_takes_over_an_open_transaction_without_waiting_for_a_timeout() {
+    on_embedded(async |kafka, cluster| {
+        let (orders, invoices) = (kafka.topic("orders", 1).await, kafka.topic("invoices", 1).await);
+        let (team, process) = (Team::classic(kafka.clone()), kafka.instance());
+        let _doomed = pipeline(&team, &process);
+        let mut reader = start(kafka.consumer().assign(kafka.partitions(&invoices).await)).await;
+        kafka.write(&orders, 0, ["a"]).await;
+        assert_eq!(take(&mut reader, 1).await, ["a"]);
+        let held = cluster.next(Api::EndTxn).hold_request();
+        kafka.write(&orders, 0, ["b"]).await;
+        held.struck().await;
+        process.kill().await;
+
+        let _successor = pipeline(&team, &kafka.instance());
+
+        assert_eq!(timeout(seconds(2), take(&mut reader, 1)).await.unwrap(), ["b"]);
+        assert_silent(&mut reader).await;
+        assert!(cluster.transaction("billing:ann").is_some());
+    });
+}
+
+#[test]
+fn a_zombie_pipeline_with_a_static_id_halts_and_does_not_fence_its_successor() {
+    on_any_cluster(async |kafka| {
+        let (orders, invoices) = (kafka.topic("orders", 1).await, kafka.topic("invoices", 1).await);
+        let (team, process) = (Team::classic(kafka.clone()), kafka.instance());
+        let zombie = pipeline(&team, &process);
+        let mut reader = start(kafka.consumer().assign(kafka.partitions(&invoices).await)).await;
+        kafka.write(&orders, 0, ["a"]).await;
+        assert_eq!(take(&mut reader, 1).await, ["a"]);
+        process.freeze();
+        let _successor = pipeline(&team, &kafka.instance());
+        kafka.write(&orders, 0, ["b"]).await;
+        assert_eq!(take(&mut reader, 1).await, ["b"]);
+
+        process.thaw();
+
+        assert_eq!(timeout(seconds(30), zombie).await.unwrap().unwrap_err().kind(), ErrorKind::Fenced);
+        kafka.write(&orders, 0, ["c"]).await;
+        assert_eq!(take(&mut reader, 1).await, ["c"]);
+        assert_silent(&mut reader).await;
+    });
+}
+
+#[test]
+fn a_pipeline_with_a_static_id_initialises_again_only_after_a_fresh_heartbeat() {
+    on_embedded(async |kafka, cluster| {
+        let (orders, invoices) = (kafka.topic("orders", 1).await, kafka.topic("invoices", 1).await);
+        let _running = pipeline(&Team::classic(kafka.clone()), &kafka.instance());
+        let mut reader = start(kafka.consumer().assign(kafka.partitions(&invoices).await)).await;
+        let heartbeat = cluster.next(Api::Heartbeat).hold_response();
+        cluster.next(Api::EndTxn).after(1).fail(ErrorCode::PRODUCER_FENCED);
+        kafka.write(&orders, 0, ["a"]).await;
+        timeout(seconds(5), heartbeat.struck()).await.unwrap();
+        let before = cluster.request_count(Api::InitProducerId);
+
+        assert_silent(&mut reader).await;
+        assert_eq!(cluster.request_count(Api::InitProducerId), before);
+
+        heartbeat.release();
+        assert_eq!(take(&mut reader, 1).await, ["a"]);
+        assert!(cluster.request_count(Api::InitProducerId) > before);
+    });
+}
