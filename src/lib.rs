@@ -5,8 +5,8 @@ pub use semel_client::{
     TopicPartition,
 };
 pub use semel_consumer::{
-    Assignor, Batch, Blocker, Committed, Consumer, ConsumerBuilder, Failure, Isolation, Message, Offsets, Order,
-    Rebalance, RebalanceListener, ResetPolicy, RunnerHandle, SeekTo, Status, WorkerPool,
+    Assignor, Batch, Blocker, Committed, Consumer, ConsumerBuilder, Failure, GroupProtocol, Isolation, Message,
+    Offsets, Order, Rebalance, RebalanceListener, ResetPolicy, RunnerHandle, SeekTo, Status, WorkerPool,
 };
 pub use semel_producer::{Acks, Delivery, FailedBatch, Partitioner, Position, Producer, ProducerBuilder, RecordView};
 pub use semel_protocol::codec::Compression;

@@ -9,10 +9,10 @@ use semel_client::Error;
 use semel_client::internal::ErrorExt;
 use tokio::sync::oneshot;
 
-use crate::commit;
 use crate::fetch::Fetcher;
-use crate::group::{self, Cause, ClassicMember, Departure, Seat, Subscription};
+use crate::group::{self, Cause, ClassicMember, Departure, HeartbeatMember, Seat, Subscription};
 use crate::shared::Shared;
+use crate::{GroupProtocol, commit};
 
 /// Tells how closing went.
 pub(crate) type Finished = oneshot::Receiver<Result<(), Error>>;
@@ -92,23 +92,29 @@ async fn take_part(member: Option<&mut (Seat<'_>, GroupMember<'_>)>) -> Infallib
 
 /// The protocol that the settings ask for. [`group`] says what each method must do.
 enum GroupMember<'a> {
-    Classic(ClassicMember<'a>),
+    Classic(Box<ClassicMember<'a>>),
+    Heartbeat(Box<HeartbeatMember<'a>>),
 }
 
 impl<'a> GroupMember<'a> {
     fn new(seat: Seat<'a>, subscription: Subscription) -> Self {
-        Self::Classic(ClassicMember::new(seat, subscription))
+        match seat.shared.settings.group_protocol {
+            GroupProtocol::Classic => Self::Classic(Box::new(ClassicMember::new(seat, subscription))),
+            GroupProtocol::Consumer => Self::Heartbeat(Box::new(HeartbeatMember::new(seat, subscription))),
+        }
     }
 
     async fn run(&mut self, cause: Cause) -> Error {
         match self {
             Self::Classic(member) => member.run(cause).await,
+            Self::Heartbeat(member) => member.run(cause).await,
         }
     }
 
     async fn leave(&mut self, departure: Departure) -> Result<(), Error> {
         match self {
             Self::Classic(member) => member.leave(departure).await,
+            Self::Heartbeat(member) => member.leave(departure).await,
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::group::Subscription;
 use crate::listener::Listener;
 use crate::settings::Settings;
 use crate::shared::Shared;
-use crate::{Assignor, Consumer, Isolation, RebalanceListener, ResetPolicy, background};
+use crate::{Assignor, Consumer, GroupProtocol, Isolation, RebalanceListener, ResetPolicy, background};
 
 /// The settings of a [`Consumer`]. It needs either [`subscribe`](Self::subscribe) or [`assign`](Self::assign).
 #[derive(Clone, Debug)]
@@ -23,12 +23,14 @@ pub struct ConsumerBuilder {
     topics: BTreeSet<String>,
     patterns: Vec<String>,
     partitions: BTreeSet<TopicPartition>,
+    /// The last setting made that only the classic protocol has.
+    classic_setting: Option<&'static str>,
 }
 
 impl ConsumerBuilder {
     pub(crate) fn new(client: &Client) -> Self {
         let (settings, topics, patterns, partitions) = Default::default();
-        Self { cluster: cluster(client).clone(), settings, topics, patterns, partitions }
+        Self { cluster: cluster(client).clone(), settings, topics, patterns, partitions, classic_setting: None }
     }
 
     /// Names the group under which offsets are committed, and whose members share the partitions of a subscription.
@@ -50,6 +52,21 @@ impl ConsumerBuilder {
         self
     }
 
+    /// Chooses how the group hands out partitions. The default is [`GroupProtocol::Classic`].
+    ///
+    /// [`GroupProtocol::Consumer`] cannot be combined with `assignors`, `session_timeout` or `heartbeat_interval`.
+    pub fn group_protocol(mut self, protocol: GroupProtocol) -> Self {
+        self.settings.group_protocol = protocol;
+        self
+    }
+
+    /// Votes for one of the brokers' assignors, under [`GroupProtocol::Consumer`]. Kafka has `uniform`, which is sticky
+    /// and its default, and `range`.
+    pub fn server_assignor(mut self, name: impl Into<String>) -> Self {
+        self.settings.server_assignor = Some(name.into());
+        self
+    }
+
     /// Makes the consumer a static member: one that is restarted under the same id within the session timeout gets its
     /// partitions back without a rebalance. The id must be unique in the group, and is made like a topic's name.
     pub fn instance_id(mut self, id: impl Into<String>) -> Self {
@@ -62,6 +79,7 @@ impl ConsumerBuilder {
     ///
     /// While any of them is eager, the consumer releases all its partitions at every rebalance, whichever is used.
     pub fn assignors(mut self, assignors: impl IntoIterator<Item = Assignor>) -> Self {
+        self.classic_setting = Some("assignors");
         self.settings.assignors.clear();
         for assignor in assignors {
             if !self.settings.assignors.contains(&assignor) {
@@ -131,6 +149,7 @@ impl ConsumerBuilder {
     /// Sets how long the group waits for a silent member before it moves its partitions. The default is 45 s.
     pub fn session_timeout(mut self, timeout: Duration) -> Self {
         self.settings.session_timeout = timeout;
+        self.classic_setting = Some("session_timeout");
         self
     }
 
@@ -138,6 +157,7 @@ impl ConsumerBuilder {
     /// most half of the session timeout. The default is 3 s.
     pub fn heartbeat_interval(mut self, interval: Duration) -> Self {
         self.settings.heartbeat_interval = interval;
+        self.classic_setting = Some("heartbeat_interval");
         self
     }
 
@@ -159,6 +179,7 @@ impl ConsumerBuilder {
     /// Dropping the future starts nothing.
     pub async fn build(self) -> Result<Consumer, Error> {
         self.check_settings()?;
+        self.check_protocol()?;
         self.check_sources()?;
         let subscription = Subscription::new(self.topics, &self.patterns)?;
         let shared = Shared::new(self.cluster, self.settings, self.partitions);
@@ -177,8 +198,11 @@ impl ConsumerBuilder {
         check_duration("heartbeat_interval", settings.heartbeat_interval, shortest)?;
         let setting = "session_timeout, which must span two heartbeat intervals,";
         check_duration(setting, settings.session_timeout, 2 * settings.heartbeat_interval)?;
-        let setting = "max_poll_interval, in which a heartbeat must notice a rebalance,";
-        check_duration(setting, settings.max_poll_interval, 2 * settings.heartbeat_interval)?;
+        if settings.group_protocol == GroupProtocol::Classic {
+            let setting = "max_poll_interval, in which a heartbeat must notice a rebalance,";
+            check_duration(setting, settings.max_poll_interval, 2 * settings.heartbeat_interval)?;
+        }
+        check_duration("max_poll_interval", settings.max_poll_interval, shortest)?;
         if let Some(interval) = settings.commit_marked_every {
             check_duration("commit_marked_every", interval, shortest)?;
             settings.group.as_ref().ok_or_else(no_group)?;
@@ -194,6 +218,19 @@ impl ConsumerBuilder {
         match sizes.into_iter().find(|(_, size)| *size == 0) {
             Some((setting, _)) => Err(misconfigured(format!("{setting} is 0, but must be at least 1"))),
             None => Ok(()),
+        }
+    }
+
+    fn check_protocol(&self) -> Result<(), Error> {
+        match (self.settings.group_protocol, self.classic_setting, &self.settings.server_assignor) {
+            (GroupProtocol::Classic, _, None) => Ok(()),
+            (GroupProtocol::Classic, _, Some(_)) => {
+                Err(misconfigured("`server_assignor` needs GroupProtocol::Consumer; a classic group has `assignors`"))
+            }
+            (GroupProtocol::Consumer, Some(setting), _) => Err(misconfigured(format!(
+                "`{setting}` is only for GroupProtocol::Classic: under GroupProtocol::Consumer the brokers decide it"
+            ))),
+            (GroupProtocol::Consumer, None, name) => name.iter().try_for_each(|it| check_name("server_assignor", it)),
         }
     }
 

@@ -37,4 +37,4 @@ pub use message::Message;
 pub use offsets::Offsets;
 pub use pool::WorkerPool;
 pub use runner::{Blocker, Failure, Order, RunnerHandle, Status};
-pub use settings::{Isolation, ResetPolicy, SeekTo};
+pub use settings::{GroupProtocol, Isolation, ResetPolicy, SeekTo};

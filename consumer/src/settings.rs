@@ -26,6 +26,18 @@ impl Isolation {
     }
 }
 
+/// How the members of a group come by their partitions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GroupProtocol {
+    /// All members join each rebalance, and one of them assigns. Every Kafka has it.
+    #[default]
+    Classic,
+    /// KIP-848, from Kafka 4.0: the coordinator assigns, and only members whose partitions move take part. The brokers
+    /// set the session timeout and the heartbeat interval.
+    Consumer,
+}
+
 /// Where to read a partition that has no committed offset, or whose position is no longer in the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -84,6 +96,8 @@ pub(crate) struct Settings {
     pub assignors: Vec<Assignor>,
     pub listener: Option<Listener>,
     pub commit_marked_every: Option<Duration>,
+    pub group_protocol: GroupProtocol,
+    pub server_assignor: Option<String>,
     pub isolation: Isolation,
     pub reset_policy: ResetPolicy,
     pub memory_limit: usize,
@@ -104,6 +118,8 @@ impl Default for Settings {
             assignors: vec![Assignor::CooperativeSticky],
             listener: None,
             commit_marked_every: None,
+            group_protocol: GroupProtocol::default(),
+            server_assignor: None,
             isolation: Isolation::default(),
             reset_policy: ResetPolicy::default(),
             memory_limit: 32 << 20,

@@ -3,6 +3,7 @@
 mod client;
 mod consumer;
 mod groups;
+mod kip848;
 mod producer;
 mod support;
 mod transactions;

@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use semel_client::internal::{ErrorExt, Terms, by_topic};
-use semel_client::{Error, Offset, TopicPartition};
+use semel_client::{Error, ErrorKind, Offset, TopicPartition};
 use semel_protocol::LeaderEpoch;
 use semel_protocol::messages::{
     OffsetFetchRequest, OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics, OffsetFetchResponse,
 };
 use tokio::time::Instant;
 
-use crate::errors;
-use crate::shared::Group;
+use crate::membership::Member;
+use crate::shared::{Group, Shared};
+use crate::{GroupProtocol, errors};
 
 /// From the first version with `require_stable` to the last with topic names.
 const VERSIONS: RangeInclusive<i16> = 7..=9;
@@ -46,9 +47,35 @@ type Found = Result<Option<Committed>, Error>;
 /// Asks once for the stable offsets of `partitions`, and answers in the same order. An offset that an open transaction
 /// may yet replace is the error UNSTABLE_OFFSET_COMMIT.
 pub(crate) async fn read_committed(group: &Group, partitions: &[TopicPartition], deadline: Instant) -> Vec<Found> {
+    read_as(None, group, partitions, deadline).await
+}
+
+/// Like [`read_committed`], for partitions that the consumer is about to read. A KIP-848 coordinator answers only if the
+/// member is at its current epoch, so one that has been left behind does not start on them.
+pub(crate) async fn read_starts(shared: &Shared, group: &Group, partitions: &[TopicPartition]) -> Vec<Found> {
+    let membership = shared.lock().membership.clone();
+    let is_checked = shared.settings.group_protocol == GroupProtocol::Consumer;
+    let member = Some(membership.member()).filter(|member| is_checked && !member.id.is_empty());
+    let for_retry = |error: Error| {
+        if error.kind() != ErrorKind::Rebalanced {
+            return error;
+        }
+        shared.doubt_membership.notify_one();
+        error.becomes(ErrorKind::Unavailable, "the member's epoch is not the current one")
+    };
+    let found = read_as(member, group, partitions, shared.cluster.deadline()).await;
+    found.into_iter().map(|found| found.map_err(for_retry)).collect()
+}
+
+async fn read_as(
+    member: Option<&Member>,
+    group: &Group,
+    partitions: &[TopicPartition],
+    deadline: Instant,
+) -> Vec<Found> {
     let terms = Terms::until(deadline).versions(VERSIONS);
     let code = |response: &OffsetFetchResponse| response.groups.first().map_or(response.error_code, |it| it.error_code);
-    let response = group.coordinator.call(&request(&group.id, partitions), terms, code).await;
+    let response = group.coordinator.call(&request(&group.id, member, partitions), terms, code).await;
     let found = response.map(by_partition);
     let answer = |partition: &TopicPartition| {
         let found = found.as_ref().map_err(Error::clone)?.get(partition);
@@ -58,7 +85,7 @@ pub(crate) async fn read_committed(group: &Group, partitions: &[TopicPartition],
 }
 
 /// Fills in both shapes: from version 8, a request lists groups.
-fn request(group: &str, partitions: &[TopicPartition]) -> OffsetFetchRequest {
+fn request(group: &str, member: Option<&Member>, partitions: &[TopicPartition]) -> OffsetFetchRequest {
     let topics = || by_topic(partitions.iter().map(|partition| (partition, partition.partition())));
     let old = topics().map(|(name, partition_indexes)| OffsetFetchRequestTopic { name, partition_indexes });
     let new = topics().map(|(name, partition_indexes)| OffsetFetchRequestTopics {
@@ -66,7 +93,12 @@ fn request(group: &str, partitions: &[TopicPartition]) -> OffsetFetchRequest {
         partition_indexes,
         ..Default::default()
     });
-    let listed = OffsetFetchRequestGroup { group_id: group.into(), topics: Some(new.collect()), ..Default::default() };
+    let listed = OffsetFetchRequestGroup {
+        group_id: group.into(),
+        member_id: member.map(|member| member.id.clone()),
+        member_epoch: member.map_or(-1, |member| member.generation.0),
+        topics: Some(new.collect()),
+    };
     OffsetFetchRequest {
         group_id: group.into(),
         topics: Some(old.collect()),

@@ -9,8 +9,8 @@ use semel_protocol::messages::{ListOffsetsPartition, ListOffsetsRequest, ListOff
 use super::Answers;
 use super::routes::Route;
 use crate::assignment::{Answer, Ask, Listing};
-use crate::commit::read_committed;
-use crate::shared::Group;
+use crate::commit::read_starts;
+use crate::shared::{Group, Shared};
 use crate::{Isolation, errors};
 
 const LATEST: i64 = -1;
@@ -18,9 +18,9 @@ const EARLIEST: i64 = -2;
 /// The first version of ListOffsets that has an isolation level.
 const FIRST_VERSION: i16 = 2;
 
-pub(super) async fn committed(cluster: &Cluster, group: &Group, asks: Vec<Ask>) -> Answers {
+pub(super) async fn committed(shared: &Shared, group: &Group, asks: Vec<Ask>) -> Answers {
     let partitions: Vec<_> = asks.iter().map(|ask| ask.partition.clone()).collect();
-    let answers = read_committed(group, &partitions, cluster.deadline()).await.into_iter().map(|found| match found {
+    let answers = read_starts(shared, group, &partitions).await.into_iter().map(|found| match found {
         Ok(committed) => Answer::Committed(committed),
         Err(error) if error.code() == Some(ErrorCode::UNSTABLE_OFFSET_COMMIT) => Answer::Unstable(error),
         Err(error) => Answer::Failed(error.context(format!("could not read the offset of group {:?}", group.id))),

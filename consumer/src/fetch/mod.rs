@@ -150,7 +150,7 @@ impl<'a> Fetcher<'a> {
             }
         }
         if let Some(group) = group.as_ref().filter(|_| !committed.is_empty()) {
-            self.requests.push(lookup::committed(cluster, group, committed).map(Done::Lookup).boxed());
+            self.requests.push(lookup::committed(self.shared, group, committed).map(Done::Lookup).boxed());
         }
         for (broker, asks) in listed {
             self.requests.push(lookup::listed(cluster, broker, settings.isolation, asks).map(Done::Lookup).boxed());

@@ -8,6 +8,7 @@
 
 mod cause;
 mod classic;
+mod heartbeat;
 mod progress;
 mod proof;
 mod seat;
@@ -16,6 +17,7 @@ mod subscription;
 pub(crate) use self::cause::{Cause, Departure};
 pub use self::classic::Assignor;
 pub(crate) use self::classic::ClassicMember;
+pub(crate) use self::heartbeat::HeartbeatMember;
 pub(crate) use self::progress::{Pulse, stalled, wait_for_return};
 pub(crate) use self::proof::{Proofs, confirm_membership};
 pub(crate) use self::seat::Seat;

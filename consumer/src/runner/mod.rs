@@ -156,7 +156,8 @@ impl Runner {
         let group =
             shared.settings.group.clone().ok_or_else(|| misconfigured("a runner's consumer needs a `group`"))?;
         // A rebalance must not give up on this member while it drains, commits, and joins again.
-        let available = shared.settings.max_poll_interval - shared.settings.heartbeat_interval;
+        let limit = shared.settings.max_poll_interval;
+        let available = limit - shared.settings.heartbeat_interval.min(limit / 2);
         let longest_drain = available - (2 * custody::LAST_COMMIT).min(available / 2);
         self.settings.drain_timeout = self.settings.drain_timeout.min(longest_drain);
         consumer.reader.update(|state| state.assignment.hand_to_runner());

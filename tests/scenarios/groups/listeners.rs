@@ -68,7 +68,7 @@ fn closing_revokes_and_the_listener_can_still_commit() {
 fn a_listener_that_hangs_does_not_hang_closing() {
     as_an_embedded_team(async |team, cluster| {
         let (orders, clerk) = (team.kafka.topic("orders", 1).await, Clerk { time: seconds(9999), ..Clerk::default() });
-        let mut consumer = start(team.member(&orders).heartbeat_interval(seconds(2)).listener(clerk)).await;
+        let mut consumer = start(team.member(&orders).listener(clerk)).await;
         settle([&mut consumer], [1]).await;
 
         assert_mentions(&consumer.close().await.unwrap_err(), &["listener held up closing"]);

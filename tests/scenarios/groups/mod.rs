@@ -22,14 +22,16 @@ struct Team {
     kafka: Kafka,
 }
 
-/// Runs a story that needs nothing but a cluster.
+/// Runs a story that needs nothing but a cluster, on each protocol.
 fn as_a_team(story: impl AsyncFn(Team) + Copy + Send + 'static) {
-    on_any_cluster(async move |kafka| story(Team::classic(kafka)).await);
+    on_any_cluster(async move |kafka| story(Team { kafka }).await);
+    kip848_on_any_cluster(async move |kafka| story(Team { kafka }).await);
 }
 
-/// Runs a story that needs faults, inspection or a paused clock.
+/// Runs a story that needs faults, inspection or a paused clock, on each protocol.
 fn as_an_embedded_team(story: impl AsyncFn(Team, TestCluster) + Copy + Send + 'static) {
-    on_embedded(async move |kafka, cluster| story(Team::classic(kafka), cluster).await);
+    on_embedded(async move |kafka, cluster| story(Team { kafka }, cluster).await);
+    kip848_on_embedded(async move |kafka, cluster| story(Team { kafka }, cluster).await);
 }
 
 impl Team {

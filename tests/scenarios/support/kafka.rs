@@ -4,8 +4,8 @@ use std::hash::{BuildHasher, RandomState};
 
 use semel::testing::{Instance, TestCluster, TransactionVersion};
 use semel::{
-    Client, ClientBuilder, Consumer, ConsumerBuilder, Isolation, Message, NewTopic, Producer, Record, SeekTo,
-    TopicPartition,
+    Client, ClientBuilder, Consumer, ConsumerBuilder, GroupProtocol, Isolation, Message, NewTopic, Producer, Record,
+    SeekTo, TopicPartition,
 };
 use semel_client::internal::{self, AutoCreate};
 
@@ -17,6 +17,7 @@ use super::{millis, seconds, timeout};
 pub struct Kafka {
     brokers: Brokers,
     transaction_version: TransactionVersion,
+    group_protocol: GroupProtocol,
     /// Keeps this run's names apart from those of others on the same cluster.
     prefix: String,
 }
@@ -29,17 +30,28 @@ enum Brokers {
 
 impl Kafka {
     pub(super) fn embedded(cluster: TestCluster, transaction_version: TransactionVersion) -> Self {
-        Self { brokers: Brokers::Embedded(cluster), transaction_version, prefix: String::new() }
+        Self {
+            brokers: Brokers::Embedded(cluster),
+            transaction_version,
+            group_protocol: GroupProtocol::Classic,
+            prefix: String::new(),
+        }
     }
 
     pub(super) async fn apache(apache: &'static Apache, as_2_8: bool) -> Self {
         let kafka = Self {
             brokers: Brokers::Apache { bootstrap: &apache.bootstrap, as_2_8 },
             transaction_version: if as_2_8 { TransactionVersion::V1 } else { apache.transaction_version },
+            group_protocol: GroupProtocol::Classic,
             prefix: format!("{:016x}-", RandomState::new().hash_one(())),
         };
         kafka.client_builder().connect().await.expect("Apache Kafka was asked for");
         kafka
+    }
+
+    /// The same cluster, whose consumers use another group protocol.
+    pub fn speaking(&self, group_protocol: GroupProtocol) -> Self {
+        Self { group_protocol, ..self.clone() }
     }
 
     /// The protocol that this run's producers must use.
@@ -88,12 +100,13 @@ impl Kafka {
         self.consumer_of(&self.client())
     }
 
-    /// A consumer that notices a rebalance within 200 ms, and whose session ends after 4 s.
+    /// A consumer that notices a rebalance within 200 ms (500 ms on KIP-848), and whose session ends after 4 s.
     pub fn consumer_of(&self, client: &Client) -> ConsumerBuilder {
-        Consumer::builder(client)
-            .heartbeat_interval(millis(200))
-            .session_timeout(seconds(4))
-            .fetch_max_wait(millis(100))
+        let consumer = Consumer::builder(client).group_protocol(self.group_protocol).fetch_max_wait(millis(100));
+        match self.group_protocol {
+            GroupProtocol::Classic => consumer.heartbeat_interval(millis(200)).session_timeout(seconds(4)),
+            _ => consumer,
+        }
     }
 
     pub async fn partitions(&self, topic: &str) -> Vec<TopicPartition> {

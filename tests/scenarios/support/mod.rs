@@ -8,6 +8,8 @@
 //! The embedded cluster has three brokers and a paused clock, and runs each story three times: at transaction version
 //! 2, at version 1, and as Kafka 2.8. When `SEMEL_TEST_KAFKA` holds a bootstrap list and `SEMEL_TEST_TV` that cluster's
 //! transaction version, [`on_any_cluster`] runs there instead, twice: as is, and with 2.8's request versions.
+//!
+//! Consumers use the classic group protocol, except under [`kip848_on_any_cluster`] and [`kip848_on_embedded`].
 
 mod apache;
 #[cfg(feature = "testcontainers")]
@@ -20,6 +22,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 pub use std::time::Duration;
 
+use semel::GroupProtocol;
 pub use semel::testing::{Api, TestCluster};
 use semel::testing::{Release, TransactionVersion};
 pub use tokio::time::{Instant, sleep, timeout};
@@ -42,14 +45,35 @@ pub fn on_any_cluster(story: impl AsyncFn(Kafka) + Copy + Send + 'static) {
 
 /// Runs a story that needs faults, inspection or a paused clock, and so always uses the embedded cluster.
 pub fn on_embedded(story: impl AsyncFn(Kafka, TestCluster) + Copy + Send + 'static) {
-    for (label, release, version) in [
+    on_releases(&[Release::Kafka4_4, Release::Kafka2_8], story);
+}
+
+/// [`on_any_cluster`] with consumers on the KIP-848 protocol, and so without the runs as Kafka 2.8.
+pub fn kip848_on_any_cluster(story: impl AsyncFn(Kafka) + Copy + Send + 'static) {
+    let Some(apache) = apache::requested() else { return kip848_on_embedded(async move |kafka, _| story(kafka).await) };
+    run("Apache Kafka", Clock::Real, async move || {
+        story(Kafka::apache(apache, false).await.speaking(GroupProtocol::Consumer)).await;
+    });
+}
+
+/// [`on_embedded`] with consumers on the KIP-848 protocol, and so without the run as Kafka 2.8.
+pub fn kip848_on_embedded(story: impl AsyncFn(Kafka, TestCluster) + Copy + Send + 'static) {
+    on_releases(&[Release::Kafka4_4], async move |kafka, cluster| {
+        story(kafka.speaking(GroupProtocol::Consumer), cluster).await;
+    });
+}
+
+fn on_releases(releases: &[Release], story: impl AsyncFn(Kafka, TestCluster) + Copy + Send + 'static) {
+    let runs = [
         ("embedded, TV2", Release::Kafka4_4, TransactionVersion::V2),
         ("embedded, TV1", Release::Kafka4_4, TransactionVersion::V1),
         ("embedded, as Kafka 2.8", Release::Kafka2_8, TransactionVersion::V1),
-    ] {
+    ];
+    for (label, release, version) in runs.into_iter().filter(|(_, release, _)| releases.contains(release)) {
         run(label, Clock::Paused, async move || {
             let builder = TestCluster::builder().brokers(3).release(release).transaction_version(version);
-            // As `scripts/test-on-kafka` sets it.
+            // As `scripts/test-on-kafka` sets them.
+            let builder = builder.consumer_session_timeout(seconds(4)).consumer_heartbeat_interval(millis(500));
             let cluster = builder.min_session_timeout(millis(500)).start();
             story(Kafka::embedded(cluster.clone(), version), cluster).await;
         });

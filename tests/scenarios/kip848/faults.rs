@@ -1,0 +1,112 @@
+//! Heartbeats that go astray.
+
+use semel::BrokerId;
+
+use super::*;
+
+#[test]
+fn a_handover_completes_whichever_answer_is_lost() {
+    for lost in 0..6 {
+        kip848_on_embedded(async move |kafka, cluster| {
+            kafka.topic("orders", 2).await;
+            let mut ann = start(member(&kafka)).await;
+            settle([&mut ann], [2]).await;
+            let epoch = cluster.group(BILLING).unwrap().generation;
+            let fault = cluster.next(Api::ConsumerGroupHeartbeat).after(lost).lose_response();
+
+            let mut bob = start(member(&kafka)).await;
+            timeout(seconds(3), settle([&mut ann, &mut bob], [1, 1])).await.unwrap();
+            fault.struck().await;
+            sleep(seconds(5)).await;
+
+            assert_eq!(cluster.group(BILLING).unwrap().generation, epoch + 1, "a member had to join again");
+        });
+    }
+}
+
+#[test]
+fn a_revoked_partition_stays_until_its_records_are_finished_however_many_sessions_that_takes() {
+    kip848_on_any_cluster(async |kafka| {
+        let orders = kafka.topic("orders", 2).await;
+        for partition in 0..2 {
+            kafka.write(&orders, partition, ["old"]).await;
+        }
+        let mut ann = start(member(&kafka)).await;
+        let in_hand = receive(&mut ann, 2).await;
+        let mut bob = start(member(&kafka)).await;
+        until(|| ann.assignment().len() == 1).await;
+
+        assert!(timeout(seconds(5), bob.recv()).await.is_err());
+        for order in &in_hand {
+            ann.commit(order).await.unwrap();
+        }
+
+        settle([&mut ann, &mut bob], [1, 1]).await;
+        assert_silent(&mut bob).await;
+    });
+}
+
+#[test]
+fn assigned_partitions_wait_for_their_topics_name_while_heartbeats_go_on() {
+    kip848_on_embedded(async |kafka, cluster| {
+        kafka.write(&kafka.topic("orders", 1).await, 0, ["a"]).await;
+        let held = cluster.next(Api::Metadata).hold_response();
+        let mut ann = start(member(&kafka)).await;
+        held.struck().await;
+        let before = cluster.group(BILLING).unwrap();
+
+        assert!(timeout(seconds(10), ann.joined()).await.is_err());
+        held.release();
+
+        assert_eq!(take(&mut ann, 1).await, ["a"]);
+        assert_eq!((before.members.len(), cluster.group(BILLING).unwrap()), (1, before));
+    });
+}
+
+#[test]
+fn a_coordinator_that_moves_costs_no_partition() {
+    kip848_on_embedded(async |kafka, cluster| {
+        kafka.write(&kafka.topic("orders", 1).await, 0, ["a"]).await;
+        let mut ann = start(member(&kafka)).await;
+        let order = ann.recv().await.unwrap();
+
+        cluster.move_group_coordinator(BILLING, BrokerId(cluster.group_coordinator(BILLING).0 % 3 + 1));
+        sleep(seconds(10)).await;
+
+        ann.commit(&order).await.unwrap();
+        assert_silent(&mut ann).await;
+    });
+}
+
+#[test]
+fn a_member_that_cannot_reach_its_coordinator_lets_go_in_the_end_and_comes_back() {
+    kip848_on_embedded(async |kafka, cluster| {
+        kafka.topic("orders", 1).await;
+        let mut ann = start(member(&kafka).fetch_max_wait(seconds(10))).await;
+        settle([&mut ann], [1]).await;
+
+        let outage = cluster.every(Api::ConsumerGroupHeartbeat).fail(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
+        sleep(seconds(47)).await;
+        assert_eq!(ann.assignment(), []);
+        assert_mentions(&ann.recv().await.unwrap_err(), &["keeps trying", "COORDINATOR_LOAD_IN_PROGRESS"]);
+
+        outage.lift();
+        settle([&mut ann], [1]).await;
+    });
+}
+
+#[test]
+fn a_topic_that_is_deleted_and_created_again_is_read_from_its_new_start() {
+    kip848_on_embedded(async |kafka, cluster| {
+        kafka.write(&kafka.topic("orders", 1).await, 0, ["old"]).await;
+        let mut ann = start(member(&kafka)).await;
+        assert_eq!(take(&mut ann, 1).await, ["old"]);
+
+        cluster.delete_topic("orders");
+        sleep(seconds(1)).await;
+        kafka.write(&kafka.topic("orders", 1).await, 0, ["new"]).await;
+
+        assert_eq!(take(&mut ann, 1).await, ["new"]);
+        assert_silent(&mut ann).await;
+    });
+}

@@ -1,0 +1,101 @@
+//! What a member may commit after its epoch has moved on.
+
+use semel::{CommitError, Message, Record, TransactionalProducer};
+
+use super::*;
+
+async fn bill(kafka: &Kafka, order: &Message) -> Result<(), CommitError> {
+    let builder = TransactionalProducer::builder(&kafka.client(), kafka.name("billing-0"));
+    let mut producer = builder.build().await.unwrap();
+    let mut transaction = producer.begin().await.unwrap();
+    drop(transaction.send(Record::to(kafka.name("invoices")).value(order.value().unwrap())).await.unwrap());
+    drop(transaction.send_offsets(order).await);
+    transaction.commit().await
+}
+
+async fn assert_commits_nothing(kafka: &Kafka, consumer: &Consumer, stale: &Message, stored: Option<Offset>) {
+    assert_eq!(consumer.commit(stale).await.unwrap_err().kind(), ErrorKind::Rebalanced);
+    assert!(matches!(bill(kafka, stale).await, Err(CommitError::Aborted(_))));
+    assert_eq!(consumer.committed(stale.topic_partition()).await.unwrap().map(|it| it.offset()), stored);
+    assert_eq!(values(&kafka.read_committed(&kafka.name("invoices")).await), [""; 0]);
+}
+
+#[test]
+fn a_frozen_member_that_wakes_after_its_partition_moved_commits_nothing_even_once_it_has_it_back() {
+    kip848_on_any_cluster(async |kafka| {
+        let (orders, _) = (kafka.topic("orders", 1).await, kafka.topic("invoices", 1).await);
+        kafka.write(&orders, 0, ["a", "b"]).await;
+        let process = kafka.instance();
+        let mut sleeper = start(member_of(&kafka, &process.client())).await;
+        let stale = sleeper.recv().await.unwrap();
+        process.freeze();
+        let mut heir = start(member(&kafka)).await;
+        let taken_over = receive(&mut heir, 2).await;
+        heir.commit(&taken_over[1]).await.unwrap();
+
+        process.thaw();
+        assert_commits_nothing(&kafka, &sleeper, &stale, Some(Offset(2))).await;
+
+        heir.close().await.unwrap();
+        kafka.write(&orders, 0, ["c"]).await;
+        assert_eq!(take(&mut sleeper, 1).await, ["c"]);
+        assert_commits_nothing(&kafka, &sleeper, &stale, Some(Offset(2))).await;
+    });
+}
+
+#[test]
+fn work_from_before_a_fenced_heartbeat_commits_nothing_although_nobody_else_had_the_partition() {
+    for instance_id in [None, Some("ann")] {
+        kip848_on_embedded(async move |kafka, cluster| {
+            let (orders, _) = (kafka.topic("orders", 1).await, kafka.topic("invoices", 1).await);
+            kafka.write(&orders, 0, ["a"]).await;
+            let mut ann = start(instance_id.into_iter().fold(member(&kafka), ConsumerBuilder::instance_id)).await;
+            let stale = ann.recv().await.unwrap();
+
+            cluster.next(Api::ConsumerGroupHeartbeat).fail(ErrorCode::FENCED_MEMBER_EPOCH);
+
+            assert_eq!(take(&mut ann, 1).await, ["a"]);
+            assert_commits_nothing(&kafka, &ann, &stale, None).await;
+        });
+    }
+}
+
+#[test]
+fn a_transaction_survives_a_new_epoch_that_leaves_its_partition_in_place() {
+    kip848_on_any_cluster(async |kafka| {
+        let (orders, invoices) = (kafka.topic("orders", 1).await, kafka.topic("invoices", 1).await);
+        kafka.write(&orders, 0, ["a"]).await;
+        let mut ann = start(member(&kafka)).await;
+        let order = ann.recv().await.unwrap();
+        let mut bob = start(member(&kafka)).await;
+        assert_eq!(bob.joined().await.unwrap(), []);
+        sleep(seconds(2)).await;
+
+        bill(&kafka, &order).await.unwrap();
+
+        assert_eq!(values(&kafka.read_committed(&invoices).await), ["a"]);
+    });
+}
+
+#[test]
+fn a_stale_epoch_is_retried_when_reading_offsets_and_when_committing_them() {
+    kip848_on_embedded(async |kafka, cluster| {
+        kafka.write(&kafka.topic("orders", 1).await, 0, ["a"]).await;
+        let held = cluster.next(Api::OffsetFetch).hold_request();
+        let mut ann = start(member(&kafka)).await;
+        held.struck().await;
+        cluster.rebalance_group(BILLING);
+        sleep(seconds(1)).await;
+        held.release();
+        cluster.next(Api::OffsetCommit).fail(ErrorCode::STALE_MEMBER_EPOCH);
+
+        let order = ann.recv().await.unwrap();
+        ann.commit(&order).await.unwrap();
+
+        assert_eq!(cluster.committed_offset(BILLING, "orders", 0), Some(Offset(1)));
+        for api in [Api::OffsetFetch, Api::OffsetCommit] {
+            let requests = cluster.requests().into_iter().filter(|request| request.api == api);
+            assert_eq!(Vec::from_iter(requests.map(|request| request.version)), [9, 9], "{api:?}");
+        }
+    });
+}
