@@ -1,13 +1,19 @@
-//! The produce and fetch paths allocate by the batch, not by the record. `--nocapture` shows the figures.
+//! The produce and fetch paths allocate by the batch, not by the record, and runners keep to their memory limit.
+//! `--nocapture` shows the figures.
 //!
 //! The allocator counts by thread. All of the client runs on the test's thread, and the brokers run on another.
 //! It does not see zstd's C code, which calls `malloc` itself.
 
+use std::future::pending;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use futures::TryFutureExt;
 use semel::testing::TestCluster;
-use semel::{Client, Compression, Consumer, Producer, Record};
+use semel::{Client, Compression, Consumer, Message, Offset, Pipeline, Producer, Record, WorkerPool};
 use tokio::runtime::Builder;
+use tokio::time::{sleep, timeout};
 
 const LIMIT_PER_RECORD: f64 = 0.05;
 const RECORDS: u32 = 50_000;
@@ -73,4 +79,71 @@ async fn consume(bootstrap: &str) {
     }
     assert!(seen.iter().all(|seen| *seen));
     consumer.close().await.unwrap();
+}
+
+const MEMORY_LIMIT: usize = 4 << 20;
+const BACKLOG: u32 = 500_000;
+const KEYS: u32 = 1000;
+const UNSTUCK: usize = (BACKLOG - BACKLOG / KEYS) as usize;
+
+#[test]
+fn one_stuck_key_in_every_fetch_keeps_neither_runner_from_finishing_the_rest_within_its_memory_limit() {
+    assert!(BACKLOG as usize * VALUE.len() >= 10 * MEMORY_LIMIT);
+    let brokers = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    let cluster = brokers.block_on(async { TestCluster::builder().topic(TOPIC, 1).topic("invoices", 1).start() });
+    let bootstrap = cluster.listen().unwrap();
+    brokers.block_on(place_backlog(&cluster.client()));
+
+    for (name, is_pipeline) in [("pool", false), ("pipeline", true)] {
+        let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+        let run = async { timeout(Duration::from_secs(600), pass_stuck_key(&bootstrap, name, is_pipeline)).await };
+        let peak = allocation_counter::measure(|| runtime.block_on(run).expect("the other keys are stuck")).bytes_max;
+
+        println!("{name}: at most {peak} bytes were allocated, with a memory_limit of {MEMORY_LIMIT}");
+        assert!((1..=MEMORY_LIMIT as u64).contains(&peak), "the {name} allocated {peak} bytes");
+        assert_eq!(cluster.committed_offset(name, TOPIC, 0), Some(Offset(0)));
+    }
+    assert_eq!(cluster.committed_records("invoices").len(), UNSTUCK);
+}
+
+async fn place_backlog(client: &Client) {
+    let producer = Producer::builder(client).build().await.unwrap();
+    for number in 0..BACKLOG {
+        let key = (number % KEYS).to_be_bytes();
+        producer.send(Record::to(TOPIC).key(&key[..]).value(VALUE)).await.unwrap();
+    }
+    producer.close().await.unwrap();
+}
+
+/// Runs until all but the records of key 0 are finished.
+async fn pass_stuck_key(bootstrap: &str, group: &str, is_pipeline: bool) {
+    let client = Client::connect(bootstrap).await.unwrap();
+    let finished = Arc::new(AtomicUsize::new(0));
+    let counter = finished.clone();
+    let handle = move |order: Message| {
+        let counter = counter.clone();
+        async move {
+            if order.key() == Some(&[0; 4]) {
+                pending::<()>().await;
+            }
+            counter.fetch_add(1, Ordering::Relaxed);
+            Ok(order)
+        }
+    };
+    let done = async {
+        while finished.load(Ordering::Relaxed) < UNSTUCK {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    let consumer = Consumer::builder(&client).subscribe([TOPIC]).memory_limit(MEMORY_LIMIT);
+    let outcome = if is_pipeline {
+        let bill = |order: Message| vec![Record::to("invoices").key(order.key_bytes())];
+        let pipeline = Pipeline::new(&client, group).consumer(|_| consumer).drain_timeout(Duration::ZERO);
+        pipeline.run(move |order| handle(order).map_ok(bill), done).await
+    } else {
+        let pool = WorkerPool::new(consumer.group(group).build().await.unwrap()).drain_timeout(Duration::ZERO);
+        pool.run(move |order| handle(order).map_ok(drop), done).await
+    };
+    outcome.unwrap();
+    assert_eq!(finished.load(Ordering::Relaxed), UNSTUCK);
 }

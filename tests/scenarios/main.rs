@@ -4,6 +4,8 @@ mod client;
 mod consumer;
 mod groups;
 mod kip848;
+mod pipeline;
+mod pool;
 mod producer;
 mod support;
 mod transactions;

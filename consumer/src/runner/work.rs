@@ -40,7 +40,7 @@ impl Work {
         &self.messages()[self.messages().len() - 1]
     }
 
-    pub fn offsets(&self) -> impl Iterator<Item = Offset> {
+    pub fn offsets(&self) -> impl DoubleEndedIterator<Item = Offset> {
         self.messages().iter().map(Message::offset)
     }
 

@@ -33,7 +33,7 @@ pub(in crate::runner) struct Entry {
 #[derive(Debug, Default)]
 pub(in crate::runner) struct Backlog {
     entries: BTreeMap<Offset, Entry>,
-    /// What an earlier owner left unfinished, and that has not been read again. All of it lies past `entries`.
+    /// Unfinished records below the mark that an earlier owner left, or that were shed. All lie past `entries`.
     unread: VecDeque<Offset>,
     /// The last entry of each lane that has any.
     lane_ends: HashMap<Lane, Offset>,
@@ -221,6 +221,35 @@ impl Backlog {
         }
         self.give_back_capacity();
         Some(entry.work)
+    }
+
+    /// Gives back the newest entries that have never started, down to a cost of `keep`. Returns where to read on.
+    pub fn shed(&mut self, keep: usize) -> Option<Offset> {
+        let mut shed_from = None;
+        while self.entries.len() > 1
+            && let Some(last) = self.entries.last_entry()
+            && last.get().attempts == 0
+            && self.cost - last.get().cost >= keep
+        {
+            let (offset, entry) = last.remove_entry();
+            self.cost -= entry.cost;
+            let listed = entry.work.offsets().rev().filter(|offset| *offset < self.mark);
+            listed.for_each(|offset| self.unread.push_front(offset));
+            shed_from = Some(offset);
+        }
+        let from = shed_from?;
+        self.position = Some(from);
+        self.ready.retain(|Reverse((offset, _))| *offset < from);
+        self.lane_ends.clear();
+        for (offset, entry) in &mut self.entries {
+            entry.next_in_lane.take_if(|next| *next >= from);
+            self.lane_ends.extend(entry.lane.map(|lane| (lane, *offset)));
+        }
+        let past_reach = self.entries.range(self.reach..).count();
+        self.listed = self.entries.len() - past_reach + self.unread.len();
+        self.serials.1 = self.serials.0 + past_reach as u64;
+        self.give_back_capacity();
+        Some(from)
     }
 
     /// Each partition in turn can have the whole budget's worth of entries, and must not keep the room for them.

@@ -7,7 +7,6 @@ use semel_client::{Error, ErrorKind, Offset, Payload, Record, TopicPartition};
 use tokio::time::Instant;
 
 use super::{Scheduler, TrackId};
-use crate::Message;
 use crate::runner::dead_letter::{dead_letter, describe};
 use crate::runner::failure::{Failure, Remedy};
 use crate::runner::ledger::Output;
@@ -107,8 +106,7 @@ impl Scheduler {
         self.progressed_at = Instant::now();
         if !records.is_empty() {
             // An output that has only a view of its input's key still keeps all of the input alive.
-            let input: usize = work.messages().iter().map(Message::size).sum();
-            let bytes = size_of::<Output>() + input + records.iter().map(record_cost).sum::<usize>();
+            let bytes = work.cost() + records.iter().map(record_cost).sum::<usize>();
             let was_pressing = self.is_output_pressing();
             self.output_bytes += bytes;
             self.outputs.push(Output { records, is_dead_letter, job, last: work.last().offset(), bytes });

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use semel_client::Error;
+use semel_client::{Error, Offset};
 
 use super::{Ruling, Scheduler};
 use crate::runner::dead_letter::describe;
@@ -77,7 +77,7 @@ impl Scheduler {
             let rulings = self.rulings.entry(track.partition.clone()).or_default();
             // A ruling on the first record of an isolated range leaves the rest of it in force.
             if let Some(Ruling::IsolateThrough(through)) = rulings.insert(output.job.offset, ruling) {
-                rulings.entry(semel_client::Offset(output.job.offset.0 + 1)).or_insert(Ruling::IsolateThrough(through));
+                rulings.entry(Offset(output.job.offset.0 + 1)).or_insert(Ruling::IsolateThrough(through));
             }
             tainted.insert(output.job.track);
         }

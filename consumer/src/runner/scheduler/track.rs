@@ -31,8 +31,8 @@ pub(in crate::runner) struct Track {
     pub drains_until: Option<Instant>,
     /// Whether that time has come.
     pub is_cut_off: bool,
-    /// Whether it is not read, because its waiting records would crowd out other partitions'.
-    pub is_held_back: bool,
+    /// While its waiting records would crowd out other partitions', the cost to which they must fall for it to be read.
+    pub held_back_until: Option<usize>,
     pub running: usize,
     /// Whether its progress has changed since the last snapshot.
     pub is_dirty: bool,
@@ -51,7 +51,7 @@ impl Track {
             seek: None,
             drains_until: None,
             is_cut_off: false,
-            is_held_back: false,
+            held_back_until: None,
             running: 0,
             is_dirty: false,
             is_settling: false,
@@ -60,7 +60,7 @@ impl Track {
     }
 
     pub fn wants_records(&self) -> bool {
-        self.phase == Phase::Active && self.drains_until.is_none() && !self.is_held_back
+        self.phase == Phase::Active && self.drains_until.is_none() && self.held_back_until.is_none()
     }
 
     pub(super) fn can_start(&self, leeway: Leeway) -> bool {

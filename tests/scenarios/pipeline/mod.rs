@@ -1,0 +1,31 @@
+mod dead_letters;
+mod groups;
+mod maps;
+mod outputs;
+mod random;
+mod recovery;
+
+use std::future::{pending, ready};
+
+use semel::{Batch, BrokerId, ErrorCode, ErrorKind, Failure, Message, Offset, Pipeline, Record, Status};
+
+use crate::pool::shop::*;
+use crate::support::*;
+
+/// Bills the order, unless `hangs`.
+async fn bill_unless(hangs: bool, order: Message) -> Outputs {
+    if hangs { pending().await } else { Ok(vec![invoice(&order)]) }
+}
+
+/// Starts a pipeline that takes `time` over each order, and notes each call of its handler.
+fn slow_pipeline(shop: &Shop, calls: &Journal, time: Duration) -> Service {
+    let calls = calls.clone();
+    let handler = move |order: Message| {
+        calls.note(entry(&order));
+        async move {
+            sleep(time).await;
+            Ok(vec![invoice(&order)])
+        }
+    };
+    shop.pipeline(|pipeline| pipeline, handler)
+}

@@ -1,0 +1,47 @@
+mod failures;
+mod handle;
+mod lifecycle;
+mod maps;
+mod scheduling;
+pub mod shop;
+
+use std::future::pending;
+
+use semel::{ErrorCode, ErrorKind, Failure, Message, Offset, Status, WorkerPool};
+
+use self::shop::*;
+use crate::support::*;
+
+/// Starts a pool that takes `time` over each order, and then notes it.
+async fn slow_pool(
+    shop: &Shop,
+    journal: &Journal,
+    configure: impl FnOnce(WorkerPool) -> WorkerPool,
+    time: impl Fn(&Message) -> Duration + Send + Sync + 'static,
+) -> Service {
+    let journal = journal.clone();
+    let handler = move |order: Message| {
+        let (journal, time) = (journal.clone(), time(&order));
+        async move {
+            match time {
+                Duration::ZERO => {}
+                FOREVER => pending().await,
+                _ => sleep(time).await,
+            }
+            journal.note(entry(&order));
+            Ok(())
+        }
+    };
+    shop.pool(configure, handler).await
+}
+
+const FOREVER: Duration = Duration::MAX;
+
+/// For [`slow_pool`]: key 0 hangs, and the others take no time.
+fn key_0_hangs(order: &Message) -> Duration {
+    if key(order) == 0 { FOREVER } else { Duration::ZERO }
+}
+
+fn impatient(pool: WorkerPool) -> WorkerPool {
+    pool.drain_timeout(millis(100))
+}
