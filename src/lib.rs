@@ -30,3 +30,11 @@ mod transactions {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/producing.md")]
 mod producing {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/worker-pool.md")]
+mod worker_pool {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/exactly-once.md")]
+mod exactly_once {}

@@ -37,6 +37,15 @@ pub async fn all_billed(client: &Client, site: &Site) -> Result<()> {
     Ok(())
 }
 
+/// Waits until `count` invoices are committed.
+pub async fn has_billed(client: &Client, site: &Site, count: usize) -> Result<()> {
+    let mut reader = Consumer::builder(client).assign(partitions(&site.invoices)).build().await?;
+    for _ in 0..count {
+        reader.recv().await?;
+    }
+    Ok(())
+}
+
 /// Compares all committed invoices with those that the orders call for, customer by customer.
 pub async fn compare(client: &Client, site: &Site, orders: &[Order]) -> Result<Verdict> {
     let mut seen = Vec::new();

@@ -1,53 +1,48 @@
 //! Kills a processor at the worst moment: its invoices and offsets are on the broker, and it has yet to commit them.
 
-use std::convert::Infallible;
 use std::future::pending;
+use std::sync::Arc;
 
 use anyhow::Result;
 use semel::Client;
 use semel::testing::Instance;
-use tokio::sync::oneshot;
+use tokio::sync::Semaphore;
 
-use crate::processor::Processor;
 use crate::site::Site;
+use crate::tripwire::Tripwire;
+use crate::{audit, processor};
 
-/// How many invoices the processor had written when it died.
-pub struct Crash {
-    pub committed: usize,
-    pub uncommitted: usize,
-}
-
-/// Runs a processor, and kills it in the transaction that holds the middle one of `order_count` orders.
-pub async fn kill_halfway(site: &Site, order_count: usize) -> Result<Crash> {
-    let instance = Instance::new(site.client_builder());
-    let (report, reported) = oneshot::channel();
-    let processor = instance.spawn(stall_halfway(instance.client(), site.clone(), order_count, report));
-    let Ok(crash) = reported.await else {
-        let Err(error) = processor.await?;
-        return Err(error);
+/// Runs a processor until it has committed `half` of the orders, and kills it in its next transaction.
+pub async fn kill_halfway(client: &Client, site: &Site, half: usize) -> Result<()> {
+    let tripwire = Tripwire::default();
+    let instance = Instance::new(tripwire.lay(site.client_builder()));
+    let allowance = Arc::new(Semaphore::new(half));
+    let handler = {
+        let (allowance, invoices) = (allowance.clone(), site.invoices.clone());
+        move |order| {
+            let (allowance, billing) = (allowance.clone(), processor::bill(order, invoices.clone()));
+            async move {
+                // Closing the semaphore lets everyone through.
+                _ = allowance.acquire().await.map(|permit| permit.forget());
+                billing.await
+            }
+        }
     };
-    // Merely dropping the processor would abort its transaction and leave the group. A kill cuts the connections
-    // first, so the brokers hear no more than they would after `kill -9`.
-    instance.kill().await;
-    Ok(crash)
-}
-
-async fn stall_halfway(
-    client: Client,
-    site: Site,
-    order_count: usize,
-    report: oneshot::Sender<Crash>,
-) -> Result<Infallible> {
-    let mut processor = Processor::start(&client, &site).await?;
-    let mut committed = 0;
-    let mut orders = processor.next_orders().await?;
-    while committed + orders.len() <= order_count / 2 {
-        committed += processor.bill(&orders).await?;
-        orders = processor.next_orders().await?;
+    let processor = instance.spawn(processor::pipeline(&instance.client(), site).run(handler, pending::<()>()));
+    let about_to_commit = async {
+        audit::has_billed(client, site, half).await?;
+        tripwire.arm();
+        allowance.close();
+        tripwire.tripped().await;
+        anyhow::Ok(())
+    };
+    tokio::select! {
+        biased;
+        halted = processor => halted??,
+        reached = about_to_commit => reached?,
     }
-    let invoices = processor.invoices_for(&orders)?;
-    let mut transaction = processor.stage(invoices, &orders).await?;
-    transaction.flush().await?;
-    _ = report.send(Crash { committed, uncommitted: orders.len() });
-    pending().await
+    // Merely dropping the processor would abort its transaction. A kill cuts the connections first, so the brokers hear
+    // no more than they would after `kill -9`.
+    instance.kill().await;
+    Ok(())
 }

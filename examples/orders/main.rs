@@ -15,6 +15,7 @@ mod model;
 mod options;
 mod processor;
 mod site;
+mod tripwire;
 
 use std::process::ExitCode;
 
@@ -23,7 +24,6 @@ use semel::{Client, Producer, Record};
 
 use crate::model::Order;
 use crate::options::Options;
-use crate::processor::Processor;
 use crate::site::Site;
 
 #[tokio::main]
@@ -53,16 +53,20 @@ async fn run() -> Result<()> {
     place(&client, &site.orders, &orders).await?;
     println!("Orders written to {}: {}", site.orders, orders.len());
 
-    let crash = crash::kill_halfway(&site, orders.len()).await?;
-    println!("Killed the processor in a transaction: committed={} uncommitted={}", crash.committed, crash.uncommitted);
+    let half = orders.len() / 2;
+    crash::kill_halfway(&client, &site, half).await?;
+    println!("Killed the processor in a transaction, after it had committed {half} invoices");
 
     let stranded = audit::count_in_open_transactions(&client, &site).await?;
-    ensure!(stranded == crash.uncommitted, "invoices in an open transaction: {stranded}, not {}", crash.uncommitted);
+    ensure!(stranded > 0, "the processor has left no invoice in an open transaction");
     println!("The broker still holds that transaction open; invoices that only read_uncommitted sees: {stranded}");
 
-    println!("Starting another processor, which takes over within {:?}", site.session_timeout);
-    let successor = Processor::start(&site.client_builder().connect().await?, &site).await?;
-    successor.run_until(audit::all_billed(&client, &site)).await?;
+    println!("Starting another processor, which takes over without waiting for a timeout");
+    let (invoices, mut audited) = (site.invoices.clone(), Ok(()));
+    let shutdown = async { audited = audit::all_billed(&client, &site).await };
+    let successor = processor::pipeline(&site.client_builder().connect().await?, &site);
+    successor.run(move |order| processor::bill(order, invoices.clone()), shutdown).await?;
+    audited?;
 
     let verdict = audit::compare(&client, &site, &orders).await?;
     println!("Read {} with read_committed:\n{verdict}", site.invoices);
