@@ -8,7 +8,6 @@ use tokio::time::Instant;
 
 use super::board::BoardState;
 use super::scheduler::{Phase, Scheduler, TrackId};
-use crate::SeekTo;
 use crate::assignment::Slot;
 
 /// How long after a drain's deadline its last commit is still tried.
@@ -65,7 +64,7 @@ impl Custody<'_> {
         if track.phase == Phase::Active && scheduler.stops_at.is_none() {
             let is_far = |wanted: &Offset| track.backlog.position().is_some_and(|at| wanted.0 - at.0 >= WORTH_A_SEEK);
             if let Some(offset) = track.seek.take().or(track.backlog.next_wanted().filter(is_far)) {
-                slot.seek(SeekTo::Offset(offset));
+                slot.seek_in_epoch(offset, track.backlog.epoch_before(offset));
                 self.has_changed = true;
             }
             slot.forbid_reset(track.backlog.first_unread().is_some() || track.backlog.next_wanted().is_some());

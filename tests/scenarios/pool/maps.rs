@@ -57,9 +57,12 @@ fn a_successor_seeks_over_a_long_run_of_finished_records() {
 
         // Each fetch brings one of the 24 batches.
         shop.tune = |consumer| consumer.memory_limit(64 << 10).fetch_max_wait(seconds(10));
-        shop.finish([shop.noting_pool(&journal).await]).await;
+        let successor = shop.noting_pool(&journal).await;
+        journal.reaches(24_000).await;
 
-        assert!(cluster.request_count(Api::Fetch) - fetches < 12);
+        let fetches = cluster.request_count(Api::Fetch) - fetches;
+        assert!(fetches < 12, "{fetches} fetches");
+        shop.finish([successor]).await;
         shop.judge(journal.entries(), &[]).assert_exactly_once();
     });
 }
@@ -112,5 +115,24 @@ fn a_missing_acl_for_commits_halts_the_pool() {
         let error = shop.noting_pool(&Journal::new()).await.halted().await;
 
         assert_eq!(error.kind(), ErrorKind::Denied);
+    });
+}
+
+#[test]
+fn a_log_that_is_truncated_while_its_partition_is_held_back_is_read_again_from_the_break() {
+    on_embedded(async |kafka, cluster| {
+        let (mut shop, journal) = (Shop::open(&kafka, 2).await, Journal::new());
+        shop.tune = |consumer| consumer.memory_limit(64 << 10);
+        shop.place(0..5, 1).await;
+        shop.place(5..100, 1).await;
+        let time = |order: &Message| if number(order) == 0 { seconds(2) } else { Duration::ZERO };
+        let _pool = slow_pool(&shop, &journal, |pool| pool, time).await;
+        sleep(seconds(1)).await;
+
+        cluster.elect_unclean_leader("orders", 0, semel::BrokerId(2), Offset(5));
+        shop.place(100..200, 1).await;
+        until(|| journal.entries().contains(&(0, 199))).await;
+
+        assert_eq!(journal.entries().iter().filter(|(_, number)| *number >= 100).count(), 100);
     });
 }

@@ -317,6 +317,12 @@ impl Slot {
         });
     }
 
+    /// Seeks, and has the leader check that its log still has `epoch` up to there.
+    pub fn seek_in_epoch(&mut self, offset: Offset, epoch: LeaderEpoch) {
+        self.seek(SeekTo::Offset(offset));
+        self.trail = Trail::inheriting(epoch);
+    }
+
     pub(super) fn rewind(&mut self, rules: &Rules) {
         self.void();
         self.place = if rules.has_group { Place::Committed } else { self.origin };

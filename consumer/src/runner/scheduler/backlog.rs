@@ -270,9 +270,13 @@ impl Backlog {
             unfinished: unfinished().take_while(|offset| *offset < self.mark).collect(),
             mark: self.mark,
         });
+        Some(Progress { offset, leader_epoch: self.epoch_before(offset), map })
+    }
+
+    /// A leader epoch that lasts until `offset` at least, unless the log is truncated.
+    pub fn epoch_before(&self, offset: Offset) -> LeaderEpoch {
         // Past the last record read, its epoch may have ended, which would look like a truncation.
-        let epoch = self.latest.filter(|(latest, _)| offset.0 <= latest.0 + 1).map(|(_, epoch)| epoch);
-        Some(Progress { offset, leader_epoch: epoch.unwrap_or(LeaderEpoch::NONE), map })
+        self.latest.filter(|(latest, _)| offset.0 <= latest.0 + 1).map_or(LeaderEpoch::NONE, |(_, epoch)| epoch)
     }
 }
 
