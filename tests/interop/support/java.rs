@@ -16,16 +16,7 @@ pub struct Java {
 
 impl Java {
     pub fn start(kafka: &Kafka) -> Self {
-        let mut process = Command::new("java")
-            // The options favour a quick start, and keep the JVM's own warnings out of the answers.
-            .args(["-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Xlog:disable"])
-            .args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp", &variable("SEMEL_TEST_CLASSPATH")])
-            .args([concat!(env!("CARGO_MANIFEST_DIR"), "/tests/interop/Peer.java"), &kafka.bootstrap])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()
-            .expect("java must be installed");
+        let mut process = command("Peer.java", kafka).stdout(Stdio::piped()).spawn().expect("java must be installed");
         let (commands, answers) = (process.stdin.take().unwrap(), process.stdout.take().unwrap());
         Self { commands, answers: BufReader::new(answers).lines(), _process: process }
     }
@@ -60,6 +51,19 @@ impl Java {
         let command = format!("read {topic} {end} isolation.level={isolation} fetch.max.wait.ms=50");
         self.run(&command).await.iter().map(|line| parse(line)).collect()
     }
+}
+
+/// Runs one of this folder's programs, whose first argument is the bootstrap list.
+pub(super) fn command(program: &str, kafka: &Kafka) -> Command {
+    let mut command = Command::new("java");
+    command
+        // The options favour a quick start, and keep the JVM's own warnings out of the answers.
+        .args(["-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Xlog:disable"])
+        .args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp", &variable("SEMEL_TEST_CLASSPATH")])
+        .args([&format!("{}/tests/interop/{program}", env!("CARGO_MANIFEST_DIR")), &kafka.bootstrap])
+        .stdin(Stdio::piped())
+        .kill_on_drop(true);
+    command
 }
 
 fn format(entry: &Entry) -> String {

@@ -22,6 +22,13 @@ struct Envelope {
     headers: Vec<Option<String>>,
 }
 
+pub(super) fn command(kafka: &Kafka) -> Command {
+    let mut command = Command::new("kcat");
+    // An empty configuration file stands in for the user's own.
+    command.args(["-F", "/dev/null", "-b", &kafka.bootstrap]).stdin(Stdio::piped()).kill_on_drop(true);
+    command
+}
+
 impl Kcat<'_> {
     /// Writes a record for each line, which is `KEY:VALUE`, or a value alone for a null key.
     pub async fn write(&self, topic: &str, options: &[&str], lines: &str) {
@@ -42,14 +49,10 @@ impl Kcat<'_> {
     }
 
     async fn run(&self, options: &[&str], input: &str) -> String {
-        let mut process = Command::new("kcat")
-            // An empty configuration file stands in for the user's own.
-            .args(["-F", "/dev/null", "-b", &self.0.bootstrap])
+        let mut process = command(self.0)
             .args(options)
-            .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
-            .kill_on_drop(true)
             .spawn()
             .expect("kcat must be installed");
         let task = format!("kcat {}", options.join(" "));

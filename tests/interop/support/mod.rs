@@ -4,6 +4,7 @@ mod entry;
 mod java;
 mod kafka;
 mod kcat;
+mod member;
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ pub use self::entry::Entry;
 pub use self::java::Java;
 pub use self::kafka::{Kafka, send_all};
 pub use self::kcat::Kcat;
+pub use self::member::{Group, share_evenly};
 
 /// Turns a hang into a failure.
 const PATIENCE: Duration = Duration::from_secs(120);
