@@ -8,6 +8,10 @@ pub use semel_consumer::{
     Assignor, Batch, Blocker, Committed, Consumer, ConsumerBuilder, Failure, GroupProtocol, Isolation, Message,
     Offsets, Order, Rebalance, RebalanceListener, ResetPolicy, RunnerHandle, SeekTo, Status, WorkerPool,
 };
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+pub use semel_outbox::{
+    Database, EnqueueError, Event, EventId, Inbox, Outbox, OutboxStatus, ParkedRow, Relay, RelayHandle, RowId,
+};
 pub use semel_producer::{Acks, Delivery, FailedBatch, Partitioner, Position, Producer, ProducerBuilder, RecordView};
 pub use semel_protocol::codec::Compression;
 #[cfg(feature = "testing")]

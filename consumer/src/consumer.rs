@@ -1,11 +1,11 @@
 //! The application's handle.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::{fmt, slice};
 
 use futures::Stream;
 use semel_client::internal::ErrorExt;
@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use crate::assignment::Slot;
 use crate::background::Finished;
-use crate::commit::{self, read_committed};
+use crate::commit::{self};
 use crate::fetch::find_ends;
 use crate::reader::Reader;
 use crate::shared::{Shared, State};
@@ -116,10 +116,7 @@ impl Consumer {
     /// Cancel safe: it changes nothing.
     pub async fn committed(&self, partition: &TopicPartition) -> Result<Option<Committed>, Error> {
         let group = self.shared.group.as_ref().ok_or_else(errors::no_group)?;
-        let deadline = self.shared.cluster.deadline();
-        let attempt = || async { read_committed(group, slice::from_ref(partition), deadline).await.remove(0) };
-        let task = format!("read the offset of group {:?}", group.id);
-        self.shared.cluster.persist(task, deadline, attempt).await.map_err(|error| error.at(partition))
+        group.committed(&self.shared.cluster, partition).await
     }
 
     /// The partitions that the consumer is reading now, paused or not, in order.

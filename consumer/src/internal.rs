@@ -1,16 +1,18 @@
 //! What the transactions and outbox crates need. Nothing here is stable.
 #![allow(missing_docs, reason = "the fields are those of a commit request")]
 
-use semel_client::{Error, Offset, TopicPartition};
+use semel_client::internal::{Cluster, client_of};
+use semel_client::{Client, Error, Offset, TopicPartition};
 use semel_protocol::LeaderEpoch;
 
-use crate::Offsets;
 use crate::membership::{Member, Membership};
 use crate::offsets::Claim;
 pub use crate::pool::DeadLetterWriter;
 pub use crate::runner::{
     Checkpoint, CommitMap, GroupLink, Ledger, Output, Runner, RunnerSettings, Settled, Settlement, Start,
 };
+use crate::shared::Group;
+use crate::{Committed, Consumer, Offsets};
 
 /// Offsets, with the membership under which their oldest record was handed out.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,8 +53,32 @@ pub fn instance_id(consumer: &crate::Consumer) -> Option<&str> {
 }
 
 impl GroupOffsets {
+    /// One offset, for a group without members.
+    pub fn of_outsider(group: &str, partition: &TopicPartition, offset: Offset, metadata: String) -> Self {
+        let (partition, leader_epoch, metadata) = (partition.clone(), LeaderEpoch::NONE, Some(metadata));
+        Self::new(
+            group.to_owned(),
+            &Membership::first(None),
+            vec![PartitionOffset { partition, offset, leader_epoch, metadata }],
+        )
+    }
+
     pub(crate) fn new(group: String, membership: &Membership, partitions: Vec<PartitionOffset>) -> Self {
         let Member { generation, id, instance_id } = membership.member().clone();
         Self { group, generation: generation.0, member_id: id, instance_id, partitions }
     }
+}
+
+/// What `group` has committed, once no transaction has offsets pending there.
+pub async fn read_stable(
+    cluster: &Cluster,
+    group: &str,
+    partition: &TopicPartition,
+) -> Result<Option<Committed>, Error> {
+    Group::new(cluster, group.to_owned()).committed(cluster, partition).await
+}
+
+/// The consumer's client, and its group if it has one.
+pub fn standing_of(consumer: &Consumer) -> (Client, Option<String>) {
+    (client_of(&consumer.shared.cluster), consumer.shared.settings.group.clone())
 }

@@ -41,7 +41,7 @@ impl WorkerPool {
         Self { consumer, runner: Runner::new(RunnerSettings::committing_every(Duration::from_secs(1))) }
     }
 
-    runner_methods!();
+    runner_methods!(with commit maps);
 
     /// Calls `handler` for each record until `shutdown` completes, then drains, commits and leaves the group.
     ///

@@ -41,6 +41,12 @@ pub(crate) struct Group {
     pub coordinator: Coordinator,
 }
 
+impl Group {
+    pub fn new(cluster: &Cluster, id: String) -> Self {
+        Self { coordinator: Coordinator::of_group(cluster, &id), id }
+    }
+}
+
 pub(crate) struct State {
     pub assignment: Assignment,
     pub membership: Arc<Membership>,
@@ -89,7 +95,7 @@ impl Shared {
             waiting: None,
         };
         Arc::new(Self {
-            group: settings.group.clone().map(|id| Group { coordinator: Coordinator::of_group(&cluster, &id), id }),
+            group: settings.group.clone().map(|id| Group::new(&cluster, id)),
             budget: Budget::new(settings.memory_limit),
             cluster,
             settings,

@@ -113,3 +113,13 @@ pub async fn end(producer: &Producer) -> Report {
     let transaction = producer.shared().update(|accumulator| accumulator.transaction.take());
     transaction.map(|transaction| transaction.report).unwrap_or_default()
 }
+
+/// The size that `max_record_size` limits.
+pub fn record_size(record: &Record<'_>) -> usize {
+    crate::batch::size_alone(record)
+}
+
+/// What the builder's producer will accept.
+pub fn max_record_size(builder: &ProducerBuilder) -> usize {
+    builder.settings.max_record_size
+}

@@ -3,6 +3,7 @@
 //! This crate is a part of `semel`, which is the crate to depend on.
 
 mod builder;
+mod culprits;
 mod error;
 mod pipeline;
 mod producer;
@@ -15,3 +16,20 @@ pub use error::CommitError;
 pub use pipeline::Pipeline;
 pub use producer::TransactionalProducer;
 pub use transaction::Transaction;
+
+/// What the outbox crate needs. Nothing here is stable.
+#[doc(hidden)]
+pub mod internal {
+    use semel_client::Error;
+    use semel_consumer::internal::GroupOffsets;
+
+    pub use crate::culprits::Sent;
+
+    /// Adds offsets that come from no consumer.
+    pub async fn send_group_offsets(
+        transaction: &mut crate::Transaction<'_>,
+        offsets: &GroupOffsets,
+    ) -> Result<(), Error> {
+        transaction.send_group_offsets(offsets).await
+    }
+}

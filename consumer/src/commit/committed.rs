@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use semel_client::internal::{ErrorExt, Terms, by_topic};
+use semel_client::internal::{Cluster, ErrorExt, Terms, by_topic};
 use semel_client::{Error, ErrorKind, Offset, TopicPartition};
 use semel_protocol::LeaderEpoch;
 use semel_protocol::messages::{
@@ -43,6 +43,16 @@ impl Committed {
 }
 
 type Found = Result<Option<Committed>, Error>;
+
+impl Group {
+    /// Waits for the stable offset of `partition`, up to the client's operation timeout.
+    pub async fn committed(&self, cluster: &Cluster, partition: &TopicPartition) -> Found {
+        let deadline = cluster.deadline();
+        let attempt = || async { read_committed(self, std::slice::from_ref(partition), deadline).await.remove(0) };
+        let task = format!("read the offset of group {:?}", self.id);
+        cluster.persist(task, deadline, attempt).await.map_err(|error| error.at(partition))
+    }
+}
 
 /// Asks once for the stable offsets of `partitions`, and answers in the same order. An offset that an open transaction
 /// may yet replace is the error UNSTABLE_OFFSET_COMMIT.

@@ -67,7 +67,8 @@ impl Custody<'_> {
                 slot.seek_in_epoch(offset, track.backlog.epoch_before(offset));
                 self.has_changed = true;
             }
-            slot.forbid_reset(track.backlog.first_unread().is_some() || track.backlog.next_wanted().is_some());
+            let is_mapped = track.backlog.first_unread().is_some() || track.backlog.next_wanted().is_some();
+            slot.forbid_reset(is_mapped || scheduler.settings.forbids_reset);
             // Markers and aborted records move the position without a message.
             if let Some(position) = slot.position().filter(|position| Some(*position) != track.backlog.position())
                 && check_continuity(scheduler, id, position, self.is_exact)

@@ -60,6 +60,17 @@ pub struct Settlement {
     pub checkpoints: Vec<Checkpoint>,
 }
 
+impl Settlement {
+    /// The record that each output is for.
+    pub fn origins(&self) -> Vec<(TopicPartition, Offset)> {
+        let partitions: BTreeMap<_, _> = self.checkpoints.iter().map(|each| (each.track, &each.partition)).collect();
+        self.outputs
+            .iter()
+            .filter_map(|output| Some((TopicPartition::clone(partitions.get(&output.job.track)?), output.job.offset)))
+            .collect()
+    }
+}
+
 /// What one call of a handler returned, or the dead letter that takes its place.
 #[derive(Debug)]
 pub struct Output {

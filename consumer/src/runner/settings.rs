@@ -38,6 +38,8 @@ pub struct RunnerSettings {
     pub drain_timeout: Duration,
     pub commit_interval: Duration,
     pub max_commit_map_size: usize,
+    /// Whether a position that has left the log halts the runner, whatever the reset policy. It has no setter.
+    pub forbids_reset: bool,
 }
 
 impl RunnerSettings {
@@ -53,6 +55,7 @@ impl RunnerSettings {
             drain_timeout: Duration::from_secs(25),
             commit_interval,
             max_commit_map_size: 4096,
+            forbids_reset: false,
         }
     }
 
@@ -147,6 +150,9 @@ macro_rules! runner_methods {
             self.runner.settings.commit_interval = interval;
             self
         }
+    };
+    (with commit maps) => {
+        $crate::runner_methods!();
 
         /// The characters that a partition's list of unfinished records may take, which must not exceed the brokers'
         /// `offset.metadata.max.bytes`. A partition whose list is full waits for those records. Default: 4,096, which

@@ -1,13 +1,12 @@
 //! Settling outputs and offsets in one transaction, and what to make of its failure.
 
 use async_trait::async_trait;
-use futures::FutureExt;
 use semel_client::internal::ErrorExt;
 use semel_client::{Error, ErrorCode, ErrorKind, TopicPartition};
 use semel_consumer::Committed;
-use semel_consumer::internal::{Checkpoint, GroupLink, Ledger, Output, Settled, Settlement, Start};
-use semel_producer::Delivery;
+use semel_consumer::internal::{Checkpoint, GroupLink, Ledger, Settled, Settlement, Start};
 
+use crate::culprits::Sent;
 use crate::{CommitError, Transaction, TransactionalProducer, TransactionalProducerBuilder};
 
 pub(super) struct TransactionLedger {
@@ -21,26 +20,19 @@ pub(super) struct TransactionLedger {
     unproven_map_size: Option<usize>,
 }
 
-/// The outputs of one transaction, each record with the index of its output.
-#[derive(Default)]
-struct Sent {
-    deliveries: Vec<(usize, Delivery)>,
-    /// Those that the producer itself would not take.
-    refused: Vec<(usize, Error)>,
-}
-
 impl TransactionLedger {
     pub fn new(builder: TransactionalProducerBuilder, shares_its_id: bool, max_map_size: usize) -> Self {
         Self { builder, producer: None, shares_its_id, has_opened: false, unproven_map_size: Some(max_map_size) }
     }
 
+    fn producer(&mut self) -> Result<&mut TransactionalProducer, Settled> {
+        self.producer
+            .as_mut()
+            .ok_or_else(|| Settled::Unknown(Error::new(ErrorKind::Closed, "the producer is not initialised")))
+    }
+
     async fn begin(&mut self) -> Result<Transaction<'_>, Settled> {
-        let unopened = || Settled::Unknown(Error::new(ErrorKind::Closed, "the producer is not initialised"));
-        self.producer.as_mut().ok_or_else(unopened)?.begin().await.map_err(|error| match error.kind() {
-            ErrorKind::Unavailable => Settled::NotStored(error),
-            ErrorKind::Denied | ErrorKind::Misconfigured => Settled::Halt(error),
-            _ => Settled::Unknown(error),
-        })
+        self.producer()?.begin().await.map_err(judge_begin)
     }
 
     /// Maps grow only when a key is stuck, which would be the worst time to learn that the cluster refuses them.
@@ -62,7 +54,8 @@ impl TransactionLedger {
             self.prove_map_size(checkpoint, group).await?;
         }
         let mut transaction = self.begin().await?;
-        let sent = Sent::send(&mut transaction, settlement.outputs.iter().enumerate()).await;
+        let records_of = |index: usize| settlement.outputs[index].records.as_slice();
+        let sent = Sent::send(&mut transaction, 0..settlement.outputs.len(), records_of).await;
         // As late as possible, so that the generation is the latest.
         let offsets = group.claim(&settlement.checkpoints).map_err(Settled::NotStored)?;
         // The commit reports a failure of this step, or of any before it.
@@ -72,32 +65,12 @@ impl TransactionLedger {
             Err(CommitError::Aborted(cause)) => cause,
             Err(fenced_or_unknown) => return Err(Settled::Unknown(fenced_or_unknown.into())),
         };
-        let rejected = self.find_culprits(&settlement.outputs, sent.rejected()).await?;
+        let rejected = sent.find_culprits(self.producer()?, records_of).await.map_err(judge_begin)?;
         Err(match rejected.iter().find(|(index, _)| settlement.outputs[*index].is_dead_letter) {
             Some((_, error)) => Settled::Halt(error.clone().becomes(ErrorKind::Halted, "a dead letter was rejected")),
             None if rejected.is_empty() => judge_abort(cause),
             None => Settled::Rejected(rejected),
         })
-    }
-
-    /// A broker rejects a whole batch for one record, so suspects are tried in halves, in transactions that abort.
-    async fn find_culprits(&mut self, outputs: &[Output], suspects: Suspects) -> Result<Vec<(usize, Error)>, Settled> {
-        let Suspects { certain: mut culprits, in_company } = suspects;
-        let mut parties = vec![in_company];
-        while let Some(party) = parties.pop() {
-            if party.len() <= 1 {
-                culprits.extend(party);
-                continue;
-            }
-            for half in party.chunks(party.len().div_ceil(2)) {
-                let mut transaction = self.begin().await?;
-                let sent = Sent::send(&mut transaction, half.iter().map(|(index, _)| (*index, &outputs[*index]))).await;
-                drop(transaction.flush().await);
-                drop(transaction.abort().await);
-                parties.push(sent.rejected().in_company);
-            }
-        }
-        Ok(culprits)
     }
 }
 
@@ -126,52 +99,12 @@ impl Ledger for TransactionLedger {
     }
 }
 
-/// Outputs with a record that was rejected for good.
-struct Suspects {
-    certain: Vec<(usize, Error)>,
-    /// These may only have shared a batch with the culprit.
-    in_company: Vec<(usize, Error)>,
-}
-
-impl Sent {
-    async fn send(transaction: &mut Transaction<'_>, outputs: impl Iterator<Item = (usize, &Output)>) -> Self {
-        let mut sent = Self::default();
-        for (index, output) in outputs {
-            for record in &output.records {
-                match transaction.send_borrowed(record).await {
-                    Ok(delivery) => sent.deliveries.push((index, delivery)),
-                    // Going on finds every oversized record at once, though the transaction is lost.
-                    Err(error) if error.kind() == ErrorKind::Rejected => sent.refused.push((index, error)),
-                    Err(_) => {}
-                }
-            }
-        }
-        sent
+fn judge_begin(error: Error) -> Settled {
+    match error.kind() {
+        ErrorKind::Unavailable => Settled::NotStored(error),
+        ErrorKind::Denied | ErrorKind::Misconfigured => Settled::Halt(error),
+        _ => Settled::Unknown(error),
     }
-
-    /// For after the transaction's end, when every delivery has settled.
-    fn rejected(self) -> Suspects {
-        let failures =
-            self.deliveries.into_iter().filter_map(|(index, delivery)| Some((index, delivery.now_or_never()?.err()?)));
-        let (mut certain, mut in_company): (_, Vec<_>) =
-            (self.refused, failures.filter(|(_, error)| is_the_records_fault(error)).collect());
-        certain.dedup_by_key(|(index, _)| *index);
-        in_company.dedup_by_key(|(index, _)| *index);
-        Suspects { certain, in_company }
-    }
-}
-
-fn is_the_records_fault(error: &Error) -> bool {
-    let codes = [
-        ErrorCode::MESSAGE_TOO_LARGE,
-        ErrorCode::RECORD_LIST_TOO_LARGE,
-        ErrorCode::INVALID_RECORD,
-        ErrorCode::INVALID_TIMESTAMP,
-        ErrorCode::INVALID_TOPIC_EXCEPTION,
-    ];
-    // Records that were merely discarded with the transaction carry the same code, under another kind.
-    matches!(error.kind(), ErrorKind::Rejected | ErrorKind::Misconfigured)
-        && error.code().is_some_and(|code| codes.contains(&code))
 }
 
 /// Whether a transaction that was aborted is worth another try.

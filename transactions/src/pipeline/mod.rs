@@ -89,7 +89,7 @@ impl Pipeline {
         self
     }
 
-    runner_methods!();
+    runner_methods!(with commit maps);
 
     /// Calls `handler` for each record until `shutdown` completes, then drains, commits and leaves the group.
     ///

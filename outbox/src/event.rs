@@ -1,0 +1,84 @@
+//! A record with the id by which its consumers can recognise it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use semel_client::internal::ErrorExt;
+use semel_client::{Error, ErrorKind, Payload, Record};
+use uuid::Uuid;
+
+/// The header in which the relay publishes an event's id, as Debezium does.
+pub(crate) const ID_HEADER: &str = "id";
+
+/// An event's UUID. It stays the same if an operator has the event published again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct EventId(Uuid);
+
+impl EventId {
+    /// A new version 4 UUID.
+    pub fn random() -> Self {
+        Self(Uuid::new_v4())
+    }
+
+    /// From a UUID's sixteen bytes.
+    pub const fn from_bytes(bytes: [u8; 16]) -> Self {
+        Self(Uuid::from_bytes(bytes))
+    }
+
+    /// The UUID's sixteen bytes.
+    pub const fn to_bytes(self) -> [u8; 16] {
+        self.0.into_bytes()
+    }
+}
+
+/// In lower case, with hyphens.
+impl fmt::Display for EventId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for EventId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        text.parse()
+            .map(Self)
+            .map_err(|error| Error::new(ErrorKind::Rejected, format!("an event id is a UUID: {error}")))
+    }
+}
+
+/// A record for the outbox, with its id. A plain [`Record`] converts into one with a random id.
+///
+/// The id is published in the `id` header, in place of any header of that name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use = "an event does nothing until it is enqueued"]
+pub struct Event<'a> {
+    pub(crate) id: EventId,
+    pub(crate) record: Record<'a>,
+}
+
+impl<'a> Event<'a> {
+    /// An event as Debezium's outbox router publishes it: to `outbox.event.<aggregate_type>`, with the aggregate's id
+    /// as its key, and its type in the `eventType` header.
+    pub fn debezium(
+        aggregate_type: &str,
+        aggregate_id: impl Into<Payload<'a>>,
+        event_type: &'a str,
+        payload: impl Into<Payload<'a>>,
+    ) -> Self {
+        let record = Record::to(format!("outbox.event.{aggregate_type}")).key(aggregate_id).value(payload);
+        record.header("eventType", event_type).into()
+    }
+
+    /// Replaces the random id.
+    pub fn id(self, id: EventId) -> Self {
+        Self { id, ..self }
+    }
+}
+
+impl<'a> From<Record<'a>> for Event<'a> {
+    fn from(record: Record<'a>) -> Self {
+        Self { id: EventId::random(), record }
+    }
+}

@@ -1,0 +1,182 @@
+//! The runner that keeps its progress in the handler's own SQL transactions.
+
+mod floors;
+mod receipts;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use semel_client::internal::cluster;
+use semel_client::{Error, Offset, TopicPartition};
+use semel_consumer::internal::{DeadLetterWriter, Runner, RunnerSettings, standing_of};
+use semel_consumer::{Consumer, Failure, Message, runner_methods};
+use sqlx::Pool;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use self::floors::FloorLedger;
+use self::receipts::{OF_PARTITION, Receipts, Reception};
+use crate::error::{misconfigured, of_database};
+use crate::outbox::Outbox;
+use crate::sql::schema::{FLOORS, Schema};
+use crate::sql::{Database, Dialect, Session, TableName};
+
+/// What MySQL's key has room for.
+const LONGEST_GROUP: usize = 255;
+
+/// Applies each record to a database exactly once, in parallel, and in order within each key.
+///
+/// The handler gets an open transaction, which also holds the record's receipt. Whatever it writes there, events for an
+/// [`Outbox`] included, is committed once. Its other effects can happen again.
+///
+/// Every member of the group must be an inbox on the same tables: Kafka's offsets are kept for dashboards only.
+///
+/// ```no_run
+/// # use semel_consumer::Consumer;
+/// # use semel_outbox::{Database, Inbox};
+/// # async fn book<C>(_: &mut C, _: Option<&[u8]>) -> sqlx::Result<()> { Ok(()) }
+/// # async fn example(pool: sqlx::Pool<impl Database>, client: semel_client::Client, shutdown: impl Future) -> Result<(), semel_client::Error> {
+/// let consumer = Consumer::builder(&client).group("ledger").subscribe(["invoices"]).build().await?;
+/// let inbox = Inbox::new(pool);
+/// inbox.migrate().await?;
+/// inbox.run(consumer, |invoice, sql| Box::pin(async move { Ok(book(sql, invoice.value()).await?) }), shutdown).await
+/// # }
+/// ```
+#[must_use = "an inbox does nothing until it runs"]
+pub struct Inbox<DB: Database> {
+    pool: Pool<DB>,
+    name: Arc<TableName>,
+    id_retention: Option<Duration>,
+    doorbells: Vec<Arc<Notify>>,
+    runner: Runner,
+}
+
+impl<DB: Database> Inbox<DB> {
+    /// The inbox in the table `semel_inbox`, which several groups can share.
+    ///
+    /// Its concurrency stays below the size of `pool`, so that one connection is left for its own use. On SQLite, which
+    /// has one writer at a time, it is 1.
+    pub fn new(pool: Pool<DB>) -> Self {
+        Self::with_table(pool, "semel_inbox").expect("the default name is valid")
+    }
+
+    /// The inbox in `table` or `schema.table`, whose letter case is kept. Its other tables' names begin with that one.
+    pub fn with_table(pool: Pool<DB>, table: &str) -> Result<Self, Error> {
+        let name = Arc::new(TableName::parse(DB::DIALECT, table)?);
+        // Receipts do the work of a commit map, and have no limit.
+        let defaults = RunnerSettings::committing_every(Duration::from_secs(1));
+        let runner = Runner::new(RunnerSettings { max_commit_map_size: usize::MAX, forbids_reset: true, ..defaults });
+        Ok(Self { pool, name, id_retention: None, doorbells: Vec::new(), runner })
+    }
+
+    runner_methods!();
+
+    /// Also passes over a record whose `id` header has been seen within `retention`. That catches repeats which were
+    /// made upstream, as by an at-least-once producer, or by an operator who ended a relay's halt.
+    pub fn deduplicate_by_id(self, retention: Duration) -> Self {
+        Self { id_retention: Some(retention), ..self }
+    }
+
+    /// [Wakes the relay](Outbox::wake_relay) of an outbox that the handler enqueues to, after each commit.
+    pub fn waking(mut self, outbox: &Outbox<DB>) -> Self {
+        self.doorbells.push(outbox.doorbell.clone());
+        self
+    }
+
+    /// Creates the tables, as [`Outbox::migrate`] does.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe: the next call does what is left.
+    pub async fn migrate(&self) -> Result<(), Error> {
+        Schema::Inbox.migrate(&self.pool, &self.name).await
+    }
+
+    /// What [`migrate`](Self::migrate) runs, for a migration tool of your own.
+    pub fn schema_sql(&self) -> String {
+        Schema::Inbox.statements(DB::DIALECT, &self.name)
+    }
+
+    /// Makes `group` go on from `offset`, and **apply every record from there, even again**. Stop its members first.
+    /// Ids that were noted for [`deduplicate_by_id`](Self::deduplicate_by_id) stay.
+    ///
+    /// # Cancel safety
+    ///
+    /// It is one transaction, so dropping the future does all of it or none.
+    pub async fn rewind(&self, group: &str, partition: &TopicPartition, offset: Offset) -> Result<(), Error> {
+        offset.known().ok_or_else(|| misconfigured(format!("cannot rewind to {offset}: offsets start at 0")))?;
+        let receipts = self.receipts_of(Some(group.to_owned()))?;
+        let (floors, params) = (self.name.table(FLOORS), receipts.params(partition));
+        let mut session = Session::begin(&self.pool).await?;
+        Schema::Inbox.check(session.sql(), &self.name).await?;
+        for statement in [
+            format!("DELETE FROM {} WHERE {OF_PARTITION}", self.name.table("")),
+            format!("DELETE FROM {floors} WHERE {OF_PARTITION}"),
+            format!(
+                "INSERT INTO {floors} (group_id, topic, record_partition, floor_offset) VALUES (?, ?, ?, {offset})"
+            ),
+        ] {
+            session.sql().execute(statement, &params).await.map_err(of_database)?;
+        }
+        session.commit().await
+    }
+
+    /// Calls `handler` for each of the consumer's records until `shutdown` completes, then drains and leaves the group.
+    ///
+    /// The handler must neither commit nor roll back. If it fails, its transaction is rolled back. The inbox rides out
+    /// outages and rebalances, and halts at a permanent failure, or when its position is no longer in the log.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future rolls the running handlers' transactions back. No record is lost or applied twice.
+    pub async fn run(
+        mut self,
+        consumer: Consumer,
+        handler: impl for<'a> Fn(Message, &'a mut DB::Connection) -> BoxFuture<'a, Result<(), Failure>>
+        + Send
+        + Sync
+        + 'static,
+        shutdown: impl Future,
+    ) -> Result<(), Error> {
+        let spare_connections = self.pool.options().get_max_connections().saturating_sub(1) as usize;
+        let most = if DB::DIALECT == Dialect::Sqlite { 1 } else { spare_connections.max(1) };
+        self.runner.settings.concurrency = self.runner.settings.concurrency.min(most);
+
+        let (client, group) = standing_of(&consumer);
+        let (receipts, cluster) = (Arc::new(self.receipts_of(group)?), cluster(&client).clone());
+        let reception = Arc::new(Reception {
+            receipts: receipts.clone(),
+            handler,
+            environment: cluster.environment().clone(),
+            deduplicates: self.id_retention.is_some(),
+            doorbells: self.doorbells,
+        });
+        let (dead_letters, id_retention) = (DeadLetterWriter::new(&consumer), self.id_retention);
+        let ledger = FloorLedger { receipts, cluster, dead_letters, id_retention, forget_ids_at: Instant::now() };
+        let receive = move |message| {
+            let reception = reception.clone();
+            async move { reception.receive(message).await.map(|()| Vec::new()) }
+        };
+        self.runner.run_each(Ok((consumer, ledger)), receive, shutdown).await
+    }
+
+    fn receipts_of(&self, group: Option<String>) -> Result<Receipts<DB>, Error> {
+        let group = group.filter(|group| group.len() <= LONGEST_GROUP && !group.contains('\0'));
+        let group = group.ok_or_else(|| {
+            misconfigured(format!("an inbox needs a `group`, of at most {LONGEST_GROUP} bytes and without NUL"))
+        })?;
+        Ok(Receipts { pool: self.pool.clone(), name: self.name.clone(), group })
+    }
+}
+
+/// Leaves out the pool, whose options hold a password.
+impl<DB: Database> fmt::Debug for Inbox<DB> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Inbox")
+            .field("table", &format_args!("{}", self.name))
+            .field("runner", &self.runner)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,180 @@
+//! What an operator sees of an outbox, and does about halts and parked rows.
+
+use std::fmt;
+use std::time::Duration;
+
+use semel_client::internal::ErrorExt;
+use semel_client::{Error, ErrorKind};
+
+use crate::error::of_database;
+use crate::event::EventId;
+use crate::outbox::Outbox;
+use crate::sql::schema::{CONTROL, MANIFESTS, PARKED, Schema};
+use crate::sql::{Cells, Database, Dialect, Param, Session};
+use crate::store::{Control, ROW_COLUMNS, read_control};
+
+/// A row's `id`, which is its place in the outbox's order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RowId(pub i64);
+
+impl fmt::Display for RowId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// How an outbox is doing.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct OutboxStatus {
+    /// The rows that wait to be published, or for the proof that they were. Parked ones do not count.
+    pub backlog: u64,
+    /// How long the first of them has waited.
+    pub oldest_age: Option<Duration>,
+    /// The rows that are set aside.
+    pub parked: u64,
+    /// How long the active relay's lease still runs, if there is one.
+    pub lease_left: Option<Duration>,
+    /// Why no relay will run, until [`Outbox::end_halt`].
+    pub halt: Option<String>,
+    /// After the relay's prefix, this names its transactional id and its group.
+    pub relay_id: String,
+}
+
+/// A row that is set aside.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ParkedRow {
+    /// Which row.
+    pub id: RowId,
+    /// Its `event_id`.
+    pub event_id: String,
+    /// Its topic.
+    pub topic: String,
+    /// Its key.
+    pub key: Option<Vec<u8>>,
+    /// Why it cannot be published, or `None` if it only waits behind an earlier row of its topic and key.
+    pub reason: Option<String>,
+}
+
+/// For operators. Each of these is one transaction, so dropping its future does all of it or none.
+impl<DB: Database> Outbox<DB> {
+    /// How the outbox is doing. It counts the rows, which takes longer the more there are.
+    pub async fn status(&self) -> Result<OutboxStatus, Error> {
+        let mut session = Session::open(&self.pool).await?;
+        Schema::Outbox.check(session.sql(), &self.name).await?;
+        let control = read_control(session.sql(), &self.name, false).await?;
+        let (outbox, parked, created) =
+            (self.name.table(""), self.name.table(PARKED), DB::DIALECT.millis("created_at"));
+        let query = format!(
+            "SELECT (SELECT count(*) FROM {outbox}), (SELECT count(*) FROM {parked}), (SELECT {created} FROM {outbox} ORDER BY id LIMIT 1)"
+        );
+        let read = |cells: &dyn Cells| Ok((cells.integer(0)?, cells.integer(1)?, cells.maybe_integer(2)?));
+        let (backlog, parked, oldest) =
+            session.sql().fetch(query, &[], read).await.map_err(of_database)?.pop().unwrap_or_default();
+        session.finish();
+        let between = |from: i64, to: i64| u64::try_from(to.saturating_sub(from)).ok().map(Duration::from_millis);
+        Ok(OutboxStatus {
+            backlog: backlog.unsigned_abs(),
+            oldest_age: oldest.map(|created| between(created, control.now).unwrap_or_default()),
+            parked: parked.unsigned_abs(),
+            lease_left: between(control.now, control.lease_until),
+            halt: control.halt,
+            relay_id: control.relay_id,
+        })
+    }
+
+    /// Up to `limit` parked rows, oldest first, from after the row `after`.
+    pub async fn parked(&self, after: Option<RowId>, limit: u32) -> Result<Vec<ParkedRow>, Error> {
+        let mut session = Session::begin(&self.pool).await?;
+        Schema::Outbox.check(session.sql(), &self.name).await?;
+        let event_id = if DB::DIALECT == Dialect::Postgres { "event_id::text" } else { "event_id" };
+        let table = self.name.table(PARKED);
+        let query = format!(
+            "SELECT id, {event_id}, topic, record_key, reason FROM {table} WHERE id > ? ORDER BY id LIMIT {limit}"
+        );
+        let read = |cells: &dyn Cells| {
+            Ok(ParkedRow {
+                id: RowId(cells.integer(0)?),
+                event_id: cells.text(1)?,
+                topic: cells.text(2)?,
+                key: cells.maybe_bytes(3)?.map(<[u8]>::to_vec),
+                reason: cells.maybe_text(4)?,
+            })
+        };
+        let after = [Param::Integer(Some(after.map_or(i64::MIN, |row| row.0)))];
+        let rows = session.sql().fetch(query, &after, read).await.map_err(of_database)?;
+        session.commit().await.map(|()| rows)
+    }
+
+    /// Puts a parked row back, with all the others of its topic and key, to be published in their old order. Returns
+    /// how many there were. Fix the cause first, or they are parked again.
+    pub async fn release(&self, row: RowId) -> Result<u64, Error> {
+        let (mut session, _) = self.lock().await?;
+        let query = format!("SELECT lane FROM {} WHERE id = {row}", self.name.table(PARKED));
+        let lane = session.sql().fetch(query, &[], |cells| cells.maybe_integer(0)).await.map_err(of_database)?.pop();
+        match lane {
+            Some(Some(lane)) => self.put_back(session, &format!("lane = {lane}")).await,
+            Some(None) => self.put_back(session, &format!("id = {row}")).await,
+            None => session.commit().await.and(Err(not_parked(row))),
+        }
+    }
+
+    /// Like [`release`](Self::release), for every parked row.
+    pub async fn release_all(&self) -> Result<u64, Error> {
+        self.put_back(self.lock().await?.0, "1 = 1").await
+    }
+
+    /// Deletes a parked row, which is then never published. The rows behind it stay parked until they are released.
+    pub async fn discard(&self, row: RowId) -> Result<(), Error> {
+        let (mut session, _) = self.lock().await?;
+        let delete = format!("DELETE FROM {} WHERE id = {row}", self.name.table(PARKED));
+        let deleted = session.sql().execute(delete, &[]).await.map_err(of_database)?;
+        session.commit().await?;
+        if deleted == 0 { Err(not_parked(row)) } else { Ok(()) }
+    }
+
+    /// Ends a halt by having every row that is in the outbox published, **even if it was published before**. Repeats
+    /// keep their `id` header. To spare a row that, delete it first. Returns whether there was a halt.
+    pub async fn end_halt(&self) -> Result<bool, Error> {
+        let (mut session, control) = self.lock().await?;
+        if control.halt.is_some() {
+            // A new name leaves behind the checkpoint that could not be matched, and parts a clone from its original.
+            let restart = format!(
+                "DELETE FROM {}; UPDATE {} SET relay_id = '{}', halt = NULL, owner_token = NULL, lease_until = 0",
+                self.name.table(MANIFESTS),
+                self.name.table(CONTROL),
+                EventId::random(),
+            );
+            session.sql().execute(restart, &[]).await.map_err(of_database)?;
+        }
+        session.commit().await.map(|()| control.halt.is_some())
+    }
+
+    /// Keeps the relay from choosing rows meanwhile.
+    async fn lock(&self) -> Result<(Session<DB>, Control), Error> {
+        let mut session = Session::begin(&self.pool).await?;
+        Schema::Outbox.check(session.sql(), &self.name).await?;
+        let control = read_control(session.sql(), &self.name, true).await?;
+        Ok((session, control))
+    }
+
+    /// The rows get their old ids, which are below those of their keys' later rows.
+    async fn put_back(&self, mut session: Session<DB>, which: &str) -> Result<u64, Error> {
+        let (outbox, parked, control) = (self.name.table(""), self.name.table(PARKED), self.name.table(CONTROL));
+        let overriding = if DB::DIALECT == Dialect::Postgres { "OVERRIDING SYSTEM VALUE" } else { "" };
+        let copy = format!(
+            "INSERT INTO {outbox} ({ROW_COLUMNS}) {overriding} SELECT {ROW_COLUMNS} FROM {parked} WHERE {which}"
+        );
+        let released = session.sql().execute(copy, &[]).await.map_err(of_database)?;
+        let finish = format!("DELETE FROM {parked} WHERE {which}; UPDATE {control} SET revision = revision + 1");
+        session.sql().execute(finish, &[]).await.map_err(of_database)?;
+        session.commit().await?;
+        self.wake_relay();
+        Ok(released)
+    }
+}
+
+fn not_parked(row: RowId) -> Error {
+    Error::new(ErrorKind::Rejected, format!("row {row} is not parked"))
+}

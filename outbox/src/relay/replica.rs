@@ -1,0 +1,143 @@
+//! Standing by, taking the lease, and what to do when a term ends.
+
+use std::time::Duration;
+
+use semel_client::internal::{Backoff, Cluster, ErrorExt, cluster};
+use semel_client::{Error, ErrorKind};
+use semel_consumer::Status;
+use tokio::time::{sleep, timeout};
+
+use super::publisher::{TopicVetting, ensure_checkpoint_topic};
+use super::{Relay, term};
+use crate::store::{Claim, Interruption, Parking, Token};
+
+/// Handing the lease over only saves the others a wait, so it must not hold up a shutdown for long.
+const STEP_DOWN_TIMEOUT: Duration = Duration::from_secs(3);
+/// The least time that one database transaction is given.
+const DATABASE_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub(super) struct Replica<'a> {
+    relay: &'a Relay,
+    cluster: &'a Cluster,
+    backoff: Backoff,
+    /// The tokens under which the lease may be this replica's: the latest that was stored, and any attempt since.
+    tokens: Vec<Token>,
+    /// Rows that Kafka rejected, for the next term to park.
+    culprits: Vec<Parking>,
+    topics: TopicVetting,
+}
+
+impl<'a> Replica<'a> {
+    pub fn new(relay: &'a Relay) -> Self {
+        let cluster = cluster(&relay.client);
+        Self {
+            relay,
+            cluster,
+            backoff: cluster.backoff(),
+            tokens: Vec::new(),
+            culprits: Vec::new(),
+            topics: TopicVetting::default(),
+        }
+    }
+
+    /// Returns `Ok` once the relay is stopping.
+    pub async fn serve(&mut self) -> Result<(), Error> {
+        let mut is_checked = false;
+        while !self.relay.handle.with(|state| state.is_stopping) {
+            match self.try_for_a_term(&mut is_checked).await {
+                Ok(()) => {}
+                Err(Interruption::Deposed) => tracing::warn!("another replica has taken the outbox over"),
+                Err(Interruption::Rejected(culprits)) => self.culprits = culprits,
+                Err(Interruption::Halted(cause)) => return Err(halted(&cause)),
+                Err(Interruption::Failed(error)) if is_final(&error) => return Err(error),
+                Err(Interruption::Failed(error)) => {
+                    tracing::warn!(%error, "the relay starts again from its lease");
+                    if matches!(self.relay.handle.status(), Status::Running) {
+                        self.backoff.reset();
+                    }
+                    self.relay.handle.set_status(Status::Stalled(error));
+                    // The trouble may be this replica's alone.
+                    self.step_down().await;
+                    sleep(self.backoff.next_pause()).await;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn try_for_a_term(&mut self, is_checked: &mut bool) -> Result<(), Interruption> {
+        let Relay { store, settings, handle, .. } = self.relay;
+        // A standby checks too, so that it does not first fail when it is needed.
+        if !*is_checked {
+            in_time(settings.lease, async { Ok(store.check().await?) }).await?;
+            ensure_checkpoint_topic(&self.relay.client, &settings.checkpoint_topic()).await?;
+            *is_checked = true;
+        }
+        let claim = Claim { store: &**store, owner: random_token(self.cluster), lease: settings.lease };
+        self.tokens.truncate(1);
+        self.tokens.push(claim.owner);
+        let Some(relay_id) = in_time(settings.lease, claim.take_lease(&self.tokens)).await? else {
+            // Another owner may publish or park them meanwhile.
+            (self.tokens, self.culprits) = Default::default();
+            handle.set_status(Status::Standby);
+            sleep((settings.lease / 40).clamp(Duration::from_millis(20), Duration::from_secs(1))).await;
+            return Ok(());
+        };
+        self.tokens = vec![claim.owner];
+        *is_checked = false;
+        tracing::info!(relay_id, "took the outbox's lease");
+        // Renewed from the start, or takeovers that are slower than the lease would depose each other for ever.
+        tokio::select! {
+            biased;
+            deposed = keep_lease(claim) => Err(deposed),
+            ended = term::run(self.relay, claim, &relay_id, std::mem::take(&mut self.culprits), &mut self.topics) => ended,
+        }
+    }
+
+    pub async fn step_down(&mut self) {
+        let Relay { store, settings, .. } = self.relay;
+        for owner in self.tokens.iter().copied() {
+            let claim = Claim { store: &**store, owner, lease: settings.lease };
+            if let Ok(Err(Interruption::Failed(error))) = timeout(STEP_DOWN_TIMEOUT, claim.release_lease()).await {
+                tracing::debug!(%error, "the lease is left to run out");
+            }
+        }
+    }
+}
+
+/// Ends only when the lease is known to be lost. Safety rests on fencing, so a lease that lapses unnoticed does no harm.
+async fn keep_lease(claim: Claim<'_>) -> Interruption {
+    loop {
+        sleep(claim.lease / 4).await;
+        match in_time(claim.lease, claim.renew_lease()).await {
+            Ok(()) => {}
+            Err(Interruption::Failed(error)) => tracing::warn!(%error, "could not renew the lease"),
+            Err(lost) => return lost,
+        }
+    }
+}
+
+pub(super) fn random_token(cluster: &Cluster) -> Token {
+    Token((cluster.environment().random() >> 1).cast_signed())
+}
+
+/// A connection to a database that has vanished can stay silent for hours.
+pub(super) async fn in_time<T>(
+    lease: Duration,
+    work: impl Future<Output = Result<T, Interruption>>,
+) -> Result<T, Interruption> {
+    let patience = DATABASE_TIMEOUT.max(2 * lease);
+    let silent =
+        |_| Error::new(ErrorKind::Unavailable, format!("the database did not finish a transaction in {patience:?}"));
+    timeout(patience, work).await.map_err(silent)?
+}
+
+fn is_final(error: &Error) -> bool {
+    matches!(error.root_kind(), ErrorKind::Denied | ErrorKind::Misconfigured | ErrorKind::Corrupt)
+}
+
+fn halted(cause: &str) -> Error {
+    let remedy =
+        "to publish every row that is in the outbox, even if that repeats some, run `semel outbox end-halt --execute`";
+    Error::new(ErrorKind::Halted, format!("the outbox is halted: {cause}; {remedy}"))
+}

@@ -1,0 +1,136 @@
+//! One owner's time with the lease: the takeover, and then batch after batch.
+//!
+//! Any abort, fence or unknown outcome ends the term. The next one starts from the lease, which is the proof of
+//! ownership that a producer needs before it fences another.
+
+use std::time::Duration;
+
+use futures::future::join;
+use semel_client::internal::cluster;
+use semel_consumer::Status;
+use tokio::time::{Instant, sleep};
+
+use super::Relay;
+use super::publisher::{Publisher, TopicVetting};
+use super::replica::{in_time, random_token};
+use crate::store::{Batch, Claim, Interruption, Ledger, Limits, Parking};
+
+/// A checkpoint expires with its group, by default seven days after its last commit.
+const RESTATE_EVERY: Duration = Duration::from_secs(3600);
+/// An empty outbox is looked at again after this fraction of the time for which it has been empty.
+const POLLS_PER_IDLE_TIME: u32 = 8;
+
+/// Returns `Ok` once the relay is stopping.
+pub(super) async fn run(
+    relay: &Relay,
+    claim: Claim<'_>,
+    relay_id: &str,
+    culprits: Vec<Parking>,
+    topics: &mut TopicVetting,
+) -> Result<(), Interruption> {
+    // The order matters. Only once the predecessor is fenced, and its transaction decided, is the checkpoint final.
+    let mut publisher = Publisher::fence_predecessor(relay, relay_id).await?;
+    let checkpoint = publisher.read_checkpoint().await?;
+    let (ledger, needs_baseline) = in_time(claim.lease, claim.reconcile(checkpoint.as_deref())).await?;
+    if needs_baseline {
+        publisher.publish(&[], ledger.settled).await?;
+    }
+    if !culprits.is_empty() {
+        in_time(claim.lease, claim.park(&culprits)).await?;
+    }
+    relay.handle.set_status(Status::Running);
+    topics.doubt_all();
+    Term { relay, claim, ledger, publisher, topics, restate_at: Instant::now() }.run().await
+}
+
+struct Term<'a> {
+    relay: &'a Relay,
+    claim: Claim<'a>,
+    ledger: Ledger,
+    publisher: Publisher,
+    topics: &'a mut TopicVetting,
+    /// At once in a new term, since nobody knows how old the checkpoint is.
+    restate_at: Instant,
+}
+
+impl Term<'_> {
+    async fn run(mut self) -> Result<(), Interruption> {
+        let mut batch = Batch { has_more: true, ..Batch::default() };
+        loop {
+            if !batch.rows.is_empty() {
+                batch = self.publish(batch).await?;
+            } else if batch.has_more || self.ledger.is_oldest_confirmed || self.await_news().await? {
+                batch = advance(self.relay, self.claim, &mut self.ledger, Some(self.topics)).await?;
+            } else {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Returns the next batch, if that was read meanwhile.
+    async fn publish(&mut self, batch: Batch) -> Result<Batch, Interruption> {
+        self.topics.vet(cluster(&self.relay.client), &batch.rows, self.ledger.revision).await?;
+        let publishing = self.publisher.publish(&batch.rows, batch.checkpoint);
+        // Reading ahead pays only under a backlog. Otherwise it would make new rows wait for one batch more.
+        let next = if batch.has_more || self.ledger.is_oldest_confirmed {
+            let topics = batch.has_more.then_some(&*self.topics);
+            let (published, next) = join(publishing, advance(self.relay, self.claim, &mut self.ledger, topics)).await;
+            published.and(next)?
+        } else {
+            publishing.await.map(|()| Batch::default())?
+        };
+        self.ledger.is_oldest_confirmed = true;
+        self.restate_at = Instant::now() + RESTATE_EVERY;
+        self.relay.handle.with(|state| state.published += batch.rows.len() as u64);
+        Ok(next)
+    }
+
+    /// Returns `false` if the relay is stopping. No manifest is open.
+    async fn await_news(&mut self) -> Result<bool, Interruption> {
+        let (Relay { handle, doorbell, settings, .. }, since) = (self.relay, Instant::now());
+        while !handle.with(|state| state.is_stopping) {
+            if Instant::now() >= self.restate_at {
+                // In a transaction, because a plain commit is not fenced.
+                self.publisher.publish(&[], self.ledger.settled).await?;
+                self.restate_at = Instant::now() + RESTATE_EVERY;
+            }
+            let pause = (since.elapsed() / POLLS_PER_IDLE_TIME).clamp(Duration::from_millis(1), settings.poll_interval);
+            let was_rung = tokio::select! {
+                biased;
+                () = handle.steered() => false,
+                () = doorbell.notified() => true,
+                () = sleep(pause) => false,
+            };
+            if is_taking_rows(self.relay)
+                && (was_rung || in_time(self.claim.lease, self.claim.has_news(&self.ledger)).await?)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+fn is_taking_rows(relay: &Relay) -> bool {
+    relay.handle.with(|state| !state.is_paused && !state.is_stopping)
+}
+
+/// Settles the confirmed batch, and reads the next one if it is given `topics` to screen that by.
+async fn advance(
+    relay: &Relay,
+    claim: Claim<'_>,
+    ledger: &mut Ledger,
+    topics: Option<&TopicVetting>,
+) -> Result<Batch, Interruption> {
+    let settings = &relay.settings;
+    let next = topics.filter(|_| is_taking_rows(relay)).map(|topics| {
+        let limits = Limits {
+            rows: settings.batch_rows,
+            bytes: settings.batch_bytes,
+            max_record_size: semel_producer::internal::max_record_size(&settings.producer),
+            unusable_topics: topics.unusable(ledger.revision),
+        };
+        (random_token(cluster(&relay.client)), limits)
+    });
+    in_time(claim.lease, claim.advance(ledger, next)).await
+}

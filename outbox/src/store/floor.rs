@@ -1,0 +1,71 @@
+//! The id below which the outbox is known to be empty.
+//!
+//! While an old snapshot exists, PostgreSQL keeps deleted rows in the index, and a scan from zero walks them all. But
+//! rows commit out of id order, so the highest id seen is no floor until every transaction that was writing then has
+//! ended.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// Below this many ids, walking them costs less than asking who is writing.
+const WORTH_RAISING: i64 = 512;
+/// How often a scan starts from zero anyway, for rows that were given ids by hand.
+const SWEEP_EVERY: Duration = Duration::from_secs(60);
+
+/// The transactions that hold a write lock on the outbox.
+pub type Writers = Vec<String>;
+
+#[derive(Debug)]
+pub(crate) struct ScanFloor {
+    floor: Option<i64>,
+    highest_seen: Option<i64>,
+    /// An id that was seen, and who was writing after that.
+    candidate: Option<(i64, Writers)>,
+    /// A candidate whose writers had all ended before the scan that is under way.
+    ripe: Option<i64>,
+    next_sweep: Instant,
+}
+
+impl ScanFloor {
+    pub fn new() -> Self {
+        Self { floor: None, highest_seen: None, candidate: None, ripe: None, next_sweep: Instant::now() + SWEEP_EVERY }
+    }
+
+    /// Where to scan from.
+    pub fn start(&self) -> i64 {
+        self.floor.filter(|_| Instant::now() < self.next_sweep).unwrap_or(i64::MIN)
+    }
+
+    pub fn wants_writers(&self) -> bool {
+        self.highest_seen
+            .is_some_and(|highest| self.floor.is_none_or(|floor| highest.saturating_sub(floor) >= WORTH_RAISING))
+    }
+
+    /// Takes in who is writing, just before a scan.
+    pub fn note_writers(&mut self, writers: Writers) {
+        let Some(highest) = self.highest_seen else { return };
+        let have_ended = |(_, earlier): &mut (i64, Writers)| !earlier.iter().any(|writer| writers.contains(writer));
+        self.ripe = self.candidate.take_if(have_ended).map(|(id, _)| id);
+        if writers.is_empty() {
+            self.ripe = Some(highest);
+        } else if self.candidate.is_none() {
+            self.candidate = Some((highest, writers));
+        }
+    }
+
+    /// Takes in a scan from `start`: the oldest row that remains, and the highest id that it saw.
+    pub fn note_scan(&mut self, start: i64, oldest: Option<i64>, highest: Option<i64>) {
+        let raised = self.ripe.take().map(|id| id.saturating_add(1)).max(self.floor);
+        self.floor = raised.map(|floor| oldest.map_or(floor, |oldest| oldest.min(floor)));
+        self.highest_seen = self.highest_seen.max(highest);
+        if start == i64::MIN {
+            self.next_sweep = Instant::now() + SWEEP_EVERY;
+        }
+    }
+
+    /// Whether a scan from zero is due, which a glance for new rows does not make up for.
+    pub fn needs_sweep(&self) -> bool {
+        self.floor.is_some() && Instant::now() >= self.next_sweep
+    }
+}

@@ -1,0 +1,145 @@
+//! What ties a batch of rows to a Kafka transaction.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use crate::sql::join;
+
+/// The start of a checkpoint in a commit's metadata, with its format version.
+const CHECKPOINT_V1: &str = "semel-outbox:1:";
+
+/// A random number. A counter would repeat itself after a restore.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Token(pub i64);
+
+/// Names one batch for ever. An outbox starts at the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Checkpoint {
+    /// Rises by one with each batch that settles.
+    pub number: i64,
+    /// Tells it from another batch that had its number.
+    pub token: Token,
+}
+
+/// As it is stored in Kafka.
+impl fmt::Display for Checkpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{CHECKPOINT_V1}{}:{}", self.number, self.token.0)
+    }
+}
+
+/// The rows of a batch that may or may not have been published.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Manifest {
+    /// What the batch's Kafka transaction carries.
+    pub checkpoint: Checkpoint,
+    /// Its rows.
+    pub ids: IdRanges,
+}
+
+/// Row ids, as rising runs without gaps. A gap may be a row that has yet to commit.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct IdRanges(Vec<RangeInclusive<i64>>);
+
+impl IdRanges {
+    /// Adds an id above all the others.
+    pub fn push(&mut self, id: i64) {
+        match self.0.last_mut() {
+            Some(run) if *run.end() == id - 1 => *run = *run.start()..=id,
+            _ => self.0.push(id..=id),
+        }
+    }
+
+    /// The runs, in order.
+    pub fn runs(&self) -> &[RangeInclusive<i64>] {
+        &self.0
+    }
+
+    /// The ids, in order.
+    pub fn iter(&self) -> impl Iterator<Item = i64> + Send {
+        self.0.iter().cloned().flatten()
+    }
+
+    /// Whether `id` is one of them.
+    pub fn contains(&self, id: i64) -> bool {
+        self.0.get(self.0.partition_point(|run| *run.end() < id)).is_some_and(|run| run.contains(&id))
+    }
+
+    /// Reads what `Display` wrote, if that has at most `limit` ids.
+    pub(crate) fn parse(text: &str, limit: usize) -> Option<Self> {
+        let run =
+            |run: &str| run.split_once("..").and_then(|(first, last)| Some(first.parse().ok()?..=last.parse().ok()?));
+        let ranges = Self(text.split(',').map(run).collect::<Option<_>>()?);
+        let is_rising = ranges.0.is_sorted_by(|lower, higher| lower.end() < higher.start());
+        (is_rising && !ranges.0.iter().any(RangeInclusive::is_empty) && ranges.iter().nth(limit).is_none())
+            .then_some(ranges)
+    }
+}
+
+impl FromIterator<i64> for IdRanges {
+    fn from_iter<I: IntoIterator<Item = i64>>(rising: I) -> Self {
+        let mut ranges = Self::default();
+        rising.into_iter().for_each(|id| ranges.push(id));
+        ranges
+    }
+}
+
+/// As it is stored in a manifest, with both ends of a run included: `1..3,7..7`.
+impl fmt::Display for IdRanges {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&join(self.0.iter().map(|run| format!("{}..{}", run.start(), run.end()))))
+    }
+}
+
+/// What Kafka's checkpoint proves about the open manifests.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Proof {
+    /// This many, from the oldest, were published. The others were not.
+    Published(usize),
+    /// None is open, and Kafka has no checkpoint to tell a later loss of one by.
+    NeedsBaseline,
+    Inconclusive(String),
+}
+
+pub(super) fn weigh(stored: Option<&str>, settled: Checkpoint, open: &[Manifest]) -> Proof {
+    let Some(stored) = stored else {
+        return match open.first() {
+            None => Proof::NeedsBaseline,
+            Some(first) => Proof::Inconclusive(format!(
+                "batch {} may or may not have been published, and Kafka has no checkpoint to tell by: it has expired, \
+                 its group or topic was deleted, or the relay's prefix or cluster has changed",
+                first.checkpoint.number
+            )),
+        };
+    };
+    let mut known = [settled].into_iter().chain(open.iter().map(|manifest| manifest.checkpoint));
+    known.position(|checkpoint| checkpoint.to_string() == stored).map(Proof::Published).unwrap_or_else(|| {
+        Proof::Inconclusive(format!(
+            "Kafka's checkpoint is {:?}, which the database, at {:?}, does not know: one of them was restored from an \
+             older copy, cloned or rewound, so rows in the outbox may have been published already",
+            &stored[..stored.floor_char_boundary(80)],
+            settled.to_string(),
+        ))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Databases and groups hold these texts. Every later release must read them.
+    #[test]
+    fn version_1_stays_readable() {
+        let ids: IdRanges = [1, 2, 3, 7].into_iter().collect();
+        assert_eq!((ids.to_string().as_str(), IdRanges::parse("1..3,7..7", 4)), ("1..3,7..7", Some(ids.clone())));
+        let open = Manifest { checkpoint: Checkpoint { number: 12, token: Token(-5) }, ids };
+        assert_eq!(weigh(Some("semel-outbox:1:12:-5"), Checkpoint::default(), &[open]), Proof::Published(1));
+    }
+
+    #[test]
+    fn a_damaged_list_of_ids_is_refused() {
+        for text in ["", "3..1", "1..3,2..4", "1..x", "1..9223372036854775807"] {
+            assert_eq!(IdRanges::parse(text, 100), None, "{text}");
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! The relay's side of the database: one method for each transaction of its protocol.
+//!
+//! A manifest lists a batch's rows under a random token. The batch's Kafka transaction carries that token as its
+//! checkpoint, and rows are deleted only on proof that their token was committed.
+
+mod batch;
+mod floor;
+mod manifest;
+mod row;
+mod sql;
+mod tables;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use semel_client::Error;
+use semel_client::internal::millis;
+
+pub(crate) use self::batch::{Batch, Limits, MOST_ROWS};
+use self::floor::ScanFloor;
+pub use self::manifest::{Checkpoint, Manifest, Token};
+use self::manifest::{Proof, weigh};
+pub use self::row::Parking;
+pub(crate) use self::row::Row;
+pub(crate) use self::sql::{ROW_COLUMNS, SqlStore, read_control};
+pub use self::tables::{Control, Tables};
+
+/// Where an outbox is kept.
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Refuses tables that the protocol cannot rely on.
+    async fn check(&self) -> Result<(), Error>;
+
+    /// Reads the control row without locking it, and whether there is a row with an id of at least `from`.
+    async fn glance(&self, from: i64) -> Result<(Control, bool), Error>;
+
+    /// Begins a transaction, and locks the control row. A holder that is silent for `patience` loses the lock.
+    async fn lock(&self, patience: Duration) -> Result<(Box<dyn Tables>, Control), Error>;
+}
+
+/// Why an owner's term ends.
+#[derive(Debug)]
+pub(crate) enum Interruption {
+    /// The control row or the manifests are not as this relay left them.
+    Deposed,
+    /// No relay may run, for this reason.
+    Halted(String),
+    /// These rows must be parked.
+    Rejected(Vec<Parking>),
+    Failed(Error),
+}
+
+impl From<Error> for Interruption {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// One relay's claim on an outbox.
+#[derive(Clone, Copy)]
+pub(crate) struct Claim<'a> {
+    pub store: &'a dyn Store,
+    pub owner: Token,
+    pub lease: Duration,
+}
+
+/// What an owner believes the tables to hold.
+#[derive(Debug)]
+pub(crate) struct Ledger {
+    pub settled: Checkpoint,
+    /// At most two: one being published, and the next.
+    pub open: Vec<Manifest>,
+    /// Whether Kafka has committed the oldest of them.
+    pub is_oldest_confirmed: bool,
+    pub revision: i64,
+    floor: ScanFloor,
+    /// How many rows the next scan asks for, going by the size of the latest.
+    expected_rows: usize,
+}
+
+impl Claim<'_> {
+    /// Takes the lease if it is free, or held under one of `own`. Returns the relay id if it did.
+    pub async fn take_lease(&self, own: &[Token]) -> Result<Option<String>, Interruption> {
+        let is_free = |control: &Control| match &control.halt {
+            Some(cause) => Err(Interruption::Halted(cause.clone())),
+            None => Ok(control.now >= control.lease_until || control.owner.is_some_and(|owner| own.contains(&owner))),
+        };
+        // Standbys take no lock, so a frozen one holds nobody up.
+        if !is_free(&self.store.glance(i64::MAX).await?.0)? {
+            return Ok(None);
+        }
+        self.store.check().await?;
+        let (mut tables, control) = self.store.lock(self.lease).await?;
+        let is_taken = is_free(&control)?;
+        if is_taken {
+            tables.write_control(&self.renewed(&control)).await?;
+        }
+        tables.commit().await?;
+        Ok(is_taken.then_some(control.relay_id))
+    }
+
+    pub async fn renew_lease(&self) -> Result<(), Interruption> {
+        let (mut tables, control) = self.lock_as_owner().await?;
+        tables.write_control(&self.renewed(&control)).await?;
+        Ok(tables.commit().await?)
+    }
+
+    pub async fn release_lease(&self) -> Result<(), Interruption> {
+        let (mut tables, control) = self.lock_as_owner().await?;
+        tables.write_control(&Control { owner: None, lease_until: 0, ..control }).await?;
+        Ok(tables.commit().await?)
+    }
+
+    fn renewed(&self, control: &Control) -> Control {
+        Control { owner: Some(self.owner), lease_until: control.now + i64::from(millis(self.lease)), ..control.clone() }
+    }
+
+    async fn lock_as_owner(&self) -> Result<(Box<dyn Tables>, Control), Interruption> {
+        let (tables, control) = self.store.lock(self.lease).await?;
+        if control.owner == Some(self.owner) {
+            return Ok((tables, control));
+        }
+        tables.commit().await?;
+        Err(Interruption::Deposed)
+    }
+
+    /// Closes every open manifest by the word of Kafka's checkpoint, which must have been read after this owner
+    /// initialised its producer. Also returns whether the settled batch must be committed as a first checkpoint.
+    pub async fn reconcile(&self, checkpoint: Option<&str>) -> Result<(Ledger, bool), Interruption> {
+        let (mut tables, mut control) = self.lock_as_owner().await?;
+        let open = tables.manifests().await?;
+        let (published, needs_baseline) = match weigh(checkpoint, control.settled, &open) {
+            Proof::Published(count) => (&open[..count], false),
+            Proof::NeedsBaseline => (&open[..0], true),
+            Proof::Inconclusive(cause) => {
+                tables
+                    .write_control(&Control { owner: None, lease_until: 0, halt: Some(cause.clone()), ..control })
+                    .await?;
+                tables.commit().await?;
+                return Err(Interruption::Halted(cause));
+            }
+        };
+        for manifest in published {
+            tables.delete_rows(&manifest.ids).await?;
+            control.settled = manifest.checkpoint;
+        }
+        tables.remove_manifests(i64::MAX).await?;
+        tables.write_control(&control).await?;
+        tables.commit().await?;
+        Ok((Ledger::new(&control), needs_baseline))
+    }
+
+    /// Sets rows aside, while no manifest is open. Their keys' later rows follow as they are read.
+    pub async fn park(&self, rows: &[Parking]) -> Result<(), Interruption> {
+        let (mut tables, _) = self.lock_as_owner().await?;
+        batch::park(&mut *tables, rows).await?;
+        Ok(tables.commit().await?)
+    }
+
+    /// Whether [`advance`](Self::advance) may find rows.
+    pub async fn has_news(&self, ledger: &Ledger) -> Result<bool, Interruption> {
+        let (control, has_rows) = self.store.glance(ledger.floor.start()).await?;
+        Ok(has_rows || control.revision != ledger.revision || ledger.floor.needs_sweep())
+    }
+
+    /// Deletes the batch that Kafka has confirmed, if there is one. Given `limits`, opens a manifest for the next.
+    pub async fn advance(&self, ledger: &mut Ledger, next: Option<(Token, Limits)>) -> Result<Batch, Interruption> {
+        let (mut tables, mut control) = self.lock_as_owner().await?;
+        if control.settled != ledger.settled || tables.manifests().await? != ledger.open {
+            tables.commit().await?;
+            return Err(Interruption::Deposed);
+        }
+        if std::mem::take(&mut ledger.is_oldest_confirmed) {
+            let confirmed = ledger.open.remove(0);
+            (ledger.settled, control.settled) = (confirmed.checkpoint, confirmed.checkpoint);
+            tables.delete_rows(&confirmed.ids).await?;
+            tables.remove_manifests(confirmed.checkpoint.number).await?;
+            tables.write_control(&control).await?;
+        }
+        if std::mem::replace(&mut ledger.revision, control.revision) != control.revision {
+            ledger.floor = ScanFloor::new();
+        }
+        let mut batch = Batch::default();
+        if let Some((token, limits)) = next {
+            batch = batch::select(&mut *tables, ledger, &limits, control.has_parked).await?;
+            if !batch.rows.is_empty() {
+                batch.checkpoint = Checkpoint { number: ledger.latest().number + 1, token };
+                let manifest =
+                    Manifest { checkpoint: batch.checkpoint, ids: batch.rows.iter().map(|row| row.id).collect() };
+                tables.add_manifest(&manifest).await?;
+                ledger.open.push(manifest);
+            }
+        }
+        tables.commit().await?;
+        Ok(batch)
+    }
+}
+
+impl Ledger {
+    fn new(control: &Control) -> Self {
+        let (settled, revision, floor) = (control.settled, control.revision, ScanFloor::new());
+        Self {
+            settled,
+            open: Vec::new(),
+            is_oldest_confirmed: false,
+            revision,
+            floor,
+            expected_rows: batch::FIRST_SCAN,
+        }
+    }
+
+    fn latest(&self) -> Checkpoint {
+        self.open.last().map_or(self.settled, |manifest| manifest.checkpoint)
+    }
+}

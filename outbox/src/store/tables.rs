@@ -1,0 +1,82 @@
+//! The statements that a store must offer. They hold no logic.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use async_trait::async_trait;
+use semel_client::Error;
+
+use super::floor::Writers;
+use super::manifest::{Checkpoint, IdRanges, Manifest, Token};
+use super::row::{Lane, Parking, StoredRow};
+
+/// The outbox's one row of state.
+#[derive(Clone, Debug, Default)]
+pub struct Control {
+    /// After a prefix, it names the relay's transactional id and group.
+    pub relay_id: String,
+    /// Who took the lease last.
+    pub owner: Option<Token>,
+    /// On the database's clock, in milliseconds.
+    pub lease_until: i64,
+    /// The latest batch whose rows were deleted.
+    pub settled: Checkpoint,
+    /// Rises when an operator puts rows back, possibly below the scan floor.
+    pub revision: i64,
+    /// Why no relay may run.
+    pub halt: Option<String>,
+    /// The database's clock when this was read. It is not stored.
+    pub now: i64,
+    /// Whether any row is parked. It is not stored.
+    pub has_parked: bool,
+}
+
+/// Which rows to read: the lowest visible ids, in order, in one statement.
+#[derive(Debug)]
+pub struct Scan<'a> {
+    /// The lowest id to consider.
+    pub from: i64,
+    /// Ids to leave out.
+    pub except: &'a [RangeInclusive<i64>],
+    /// The most rows.
+    pub limit: usize,
+    /// Rows that are larger need not be read in full.
+    pub max_record_size: usize,
+}
+
+/// Takes the rows of a scan.
+pub type ShowRow<'a> = &'a mut (dyn FnMut(&StoredRow<'_>) + Send);
+
+/// One open transaction, which has locked the control row. Dropping it rolls back.
+#[async_trait]
+pub trait Tables: Send {
+    /// Stores the owner, the lease, the settled batch and the halt.
+    async fn write_control(&mut self, control: &Control) -> Result<(), Error>;
+
+    /// The open manifests, oldest first.
+    async fn manifests(&mut self) -> Result<Vec<Manifest>, Error>;
+
+    /// Opens a manifest.
+    async fn add_manifest(&mut self, manifest: &Manifest) -> Result<(), Error>;
+
+    /// Removes the manifests up to and including this number, and leaves their rows.
+    async fn remove_manifests(&mut self, through: i64) -> Result<(), Error>;
+
+    /// Who else is writing to the outbox, if that can be known.
+    async fn writers(&mut self) -> Result<Option<Writers>, Error>;
+
+    /// Shows each row to `each`.
+    async fn scan(&mut self, scan: Scan<'_>, each: ShowRow<'_>) -> Result<(), Error>;
+
+    /// Deletes rows of the outbox.
+    async fn delete_rows(&mut self, ids: &IdRanges) -> Result<(), Error>;
+
+    /// The lowest parked id in each of these lanes that has any.
+    async fn parked_lanes(&mut self, lanes: &[Lane]) -> Result<BTreeMap<Lane, i64>, Error>;
+
+    /// Copies rows of the outbox to the parked ones.
+    async fn copy_to_parked(&mut self, rows: &[Parking]) -> Result<(), Error>;
+
+    /// Commits.
+    async fn commit(self: Box<Self>) -> Result<(), Error>;
+}

@@ -1,0 +1,89 @@
+//! Sending a transaction's records, and finding the ones that Kafka will never take.
+
+use futures::FutureExt;
+use semel_client::{Error, ErrorCode, ErrorKind, Record};
+use semel_producer::Delivery;
+
+use crate::{Transaction, TransactionalProducer};
+
+/// The records of one transaction. Each belongs to an item, which the caller knows by its index.
+#[derive(Debug, Default)]
+pub struct Sent {
+    deliveries: Vec<(usize, Delivery)>,
+    /// Those that the producer itself would not take.
+    refused: Vec<(usize, Error)>,
+}
+
+impl Sent {
+    /// The transaction's commit reports any failure.
+    pub async fn send<'a>(
+        transaction: &mut Transaction<'_>,
+        items: impl IntoIterator<Item = usize>,
+        records_of: impl Fn(usize) -> &'a [Record<'a>],
+    ) -> Self {
+        let mut sent = Self::default();
+        for index in items {
+            for record in records_of(index) {
+                match transaction.send_borrowed(record).await {
+                    Ok(delivery) => sent.deliveries.push((index, delivery)),
+                    // Going on finds every oversized record at once, though the transaction is lost.
+                    Err(error) if error.kind() == ErrorKind::Rejected => sent.refused.push((index, error)),
+                    Err(_) => {}
+                }
+            }
+        }
+        sent
+    }
+
+    /// For after an abort: the items with a record that is rejected for good, each once.
+    ///
+    /// A broker rejects a whole batch for one record, so suspects are tried in halves, in transactions that abort. An
+    /// error is that of beginning one.
+    pub async fn find_culprits<'a>(
+        mut self,
+        producer: &mut TransactionalProducer,
+        records_of: impl Fn(usize) -> &'a [Record<'a>] + Copy,
+    ) -> Result<Vec<(usize, Error)>, Error> {
+        let mut culprits = std::mem::take(&mut self.refused);
+        let mut parties = vec![self.suspects()];
+        while let Some(party) = parties.pop() {
+            if party.len() <= 1 {
+                culprits.extend(party);
+                continue;
+            }
+            for half in party.chunks(party.len().div_ceil(2)) {
+                let half: Vec<_> = half.iter().map(|(index, _)| *index).collect();
+                let mut transaction = producer.begin().await?;
+                let sent = Self::send(&mut transaction, half, records_of).await;
+                drop(transaction.flush().await);
+                drop(transaction.abort().await);
+                parties.push(sent.suspects());
+            }
+        }
+        culprits.sort_by_key(|(index, _)| *index);
+        culprits.dedup_by_key(|(index, _)| *index);
+        Ok(culprits)
+    }
+
+    /// The items that a broker rejected, perhaps only for sharing a batch. Every delivery has settled by now.
+    fn suspects(self) -> Vec<(usize, Error)> {
+        let failures =
+            self.deliveries.into_iter().filter_map(|(index, delivery)| Some((index, delivery.now_or_never()?.err()?)));
+        let mut suspects: Vec<_> = failures.filter(|(_, error)| is_the_records_fault(error)).collect();
+        suspects.dedup_by_key(|(index, _)| *index);
+        suspects
+    }
+}
+
+fn is_the_records_fault(error: &Error) -> bool {
+    let codes = [
+        ErrorCode::MESSAGE_TOO_LARGE,
+        ErrorCode::RECORD_LIST_TOO_LARGE,
+        ErrorCode::INVALID_RECORD,
+        ErrorCode::INVALID_TIMESTAMP,
+        ErrorCode::INVALID_TOPIC_EXCEPTION,
+    ];
+    // Records that were merely discarded with the transaction carry the same code, under another kind.
+    matches!(error.kind(), ErrorKind::Rejected | ErrorKind::Misconfigured)
+        && error.code().is_some_and(|code| codes.contains(&code))
+}
