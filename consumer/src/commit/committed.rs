@@ -56,7 +56,7 @@ impl Group {
 
 /// Asks once for the stable offsets of `partitions`, and answers in the same order. An offset that an open transaction
 /// may yet replace is the error UNSTABLE_OFFSET_COMMIT.
-pub(crate) async fn read_committed(group: &Group, partitions: &[TopicPartition], deadline: Instant) -> Vec<Found> {
+async fn read_committed(group: &Group, partitions: &[TopicPartition], deadline: Instant) -> Vec<Found> {
     read_as(None, group, partitions, deadline).await
 }
 

@@ -17,7 +17,7 @@ use semel_protocol::messages::{
 use tokio::time::{Instant, sleep_until};
 
 pub use self::committed::Committed;
-pub(crate) use self::committed::{read_committed, read_starts};
+pub(crate) use self::committed::read_starts;
 pub(crate) use self::queue::{Commits, Reply, Round};
 use self::queue::{Failures, Key};
 pub(crate) use self::submit::{mark, submit, submit_and_wait, submit_marked_periodically};
