@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use semel::testing::TransactionVersion;
 
 /// A running cluster with the settings of `scripts/test-on-kafka`.
+#[derive(Debug)]
 pub struct Apache {
     pub bootstrap: String,
     pub transaction_version: TransactionVersion,

@@ -13,7 +13,7 @@ use super::apache::Apache;
 use super::{millis, seconds, timeout};
 
 /// Three brokers that create no topic unasked, and allow sessions as short as 500 ms.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Kafka {
     brokers: Brokers,
     transaction_version: TransactionVersion,
@@ -22,14 +22,14 @@ pub struct Kafka {
     prefix: String,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 enum Brokers {
     Embedded(TestCluster),
     Apache { bootstrap: &'static str, as_2_8: bool },
 }
 
 impl Kafka {
-    pub(super) fn embedded(cluster: TestCluster, transaction_version: TransactionVersion) -> Self {
+    pub fn embedded(cluster: TestCluster, transaction_version: TransactionVersion) -> Self {
         Self {
             brokers: Brokers::Embedded(cluster),
             transaction_version,
@@ -38,7 +38,7 @@ impl Kafka {
         }
     }
 
-    pub(super) async fn apache(apache: &'static Apache, as_2_8: bool) -> Self {
+    pub async fn apache(apache: &'static Apache, as_2_8: bool) -> Self {
         let kafka = Self {
             brokers: Brokers::Apache { bootstrap: &apache.bootstrap, as_2_8 },
             transaction_version: if as_2_8 { TransactionVersion::V1 } else { apache.transaction_version },

@@ -11,7 +11,7 @@
 //!
 //! Consumers use the classic group protocol, except under [`kip848_on_any_cluster`] and [`kip848_on_embedded`].
 
-mod apache;
+pub mod apache;
 #[cfg(feature = "testcontainers")]
 mod containers;
 mod kafka;
@@ -85,13 +85,13 @@ pub fn on_loopback(story: impl AsyncFnOnce() + Send + 'static) {
     run("loopback", Clock::Real, story);
 }
 
-#[derive(Clone, Copy)]
-enum Clock {
+#[derive(Clone, Copy, Debug)]
+pub enum Clock {
     Real,
     Paused,
 }
 
-fn run(label: &str, clock: Clock, story: impl AsyncFnOnce() + Send + 'static) {
+pub fn run(label: &str, clock: Clock, story: impl AsyncFnOnce() + Send + 'static) {
     let (running, ended) = mpsc::channel::<()>();
     // A panic's message names its thread, and so says which run failed.
     let name = format!("{} ({label})", thread::current().name().unwrap_or("scenario"));

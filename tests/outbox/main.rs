@@ -1,0 +1,9 @@
+//! The outbox, its relay and the inbox. [`support`] says how a story is run.
+
+#![allow(missing_docs, reason = "nothing outside this binary can use them")]
+
+mod enqueue;
+// These two are public because no one test binary, or choice of features, uses all that they offer.
+#[path = "../scenarios/support/mod.rs"]
+pub mod scenarios;
+pub mod support;

@@ -1,0 +1,91 @@
+//! Runs a story on each database:
+//!
+//! ```text
+//! #[test]
+//! fn it_behaves() {
+//!     async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) { ... }
+//!     on_each_database!(story);
+//! }
+//! ```
+//!
+//! That is SQLite, and also each server in `SEMEL_TEST_DATABASES`, a list of URLs with spaces between. The clock is the
+//! real one, since a paused one would jump to sqlx's timeouts. The cluster is embedded, unless `SEMEL_TEST_KAFKA` is set.
+//!
+//! A story is compiled three times, so what needs no database belongs in a plain function.
+
+mod database;
+mod running;
+
+use std::env;
+
+use futures::future::LocalBoxFuture;
+use semel::testing::TransactionVersion;
+use sqlx::{MySql, Postgres, Sqlite};
+
+pub use self::database::{Db, Engine, TestDatabase};
+pub use self::running::Running;
+pub use crate::scenarios::*;
+
+/// Takes the name of an `async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka)`.
+macro_rules! on_each_database {
+    ($story:ident) => {
+        $crate::support::on_each(
+            |db, kafka| Box::pin($story(db, kafka)),
+            |db, kafka| Box::pin($story(db, kafka)),
+            |db, kafka| Box::pin($story(db, kafka)),
+        )
+    };
+}
+pub(crate) use on_each_database;
+
+pub type Story<DB> = fn(Db<DB>, Kafka) -> LocalBoxFuture<'static, ()>;
+
+pub fn on_each(sqlite: Story<Sqlite>, postgres: Story<Postgres>, mysql: Story<MySql>) {
+    let file = env::temp_dir().join(format!("semel-outbox-{:016x}", fastrand::u64(..)));
+    std::fs::create_dir(&file).unwrap();
+    on_url(format!("sqlite://{}/test.db?mode=rwc", file.display()), sqlite);
+    std::fs::remove_dir_all(file).unwrap();
+    on_servers(postgres, mysql);
+}
+
+pub fn on_servers(postgres: Story<Postgres>, mysql: Story<MySql>) {
+    on_postgres(postgres);
+    servers(Engine::MySql).for_each(|url| on_url(url, mysql));
+}
+
+/// Runs a story about PostgreSQL alone, on each such server that is asked for.
+pub fn on_postgres(story: Story<Postgres>) {
+    servers(Engine::Postgres).for_each(|url| on_url(url, story));
+}
+
+fn servers(engine: Engine) -> impl Iterator<Item = String> {
+    let list = env::var_os("SEMEL_TEST_DATABASES").unwrap_or_default().to_string_lossy().into_owned();
+    let engine_of = |url: &str| match url.split_once("://") {
+        Some(("postgres" | "postgresql", _)) => Engine::Postgres,
+        Some(("mysql" | "mariadb", _)) => Engine::MySql,
+        _ => panic!("each URL in SEMEL_TEST_DATABASES must begin with postgres:// or mysql://"),
+    };
+    let urls: Vec<_> = list.split_whitespace().filter(|url| engine_of(url) == engine).map(str::to_owned).collect();
+    urls.into_iter()
+}
+
+pub fn on_url<DB: TestDatabase>(url: String, story: Story<DB>) {
+    let label = format!("{:?} at {}", DB::ENGINE, url.rsplit('@').next().unwrap());
+    let apache = apache::requested();
+    run(&label, Clock::Real, async move || {
+        let kafka = match apache {
+            Some(apache) => Kafka::apache(apache, false).await,
+            None => Kafka::embedded(TestCluster::builder().brokers(3).start(), TransactionVersion::V2),
+        };
+        let db = Db::connect(url).await;
+        story(db.clone(), kafka).await;
+        db.pool.close().await;
+    });
+}
+
+/// Waits until `condition` holds, or the story's deadline.
+pub async fn eventually(mut condition: impl AsyncFnMut() -> bool) {
+    while !condition().await {
+        sleep(millis(10)).await;
+    }
+}
