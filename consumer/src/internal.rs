@@ -9,7 +9,7 @@ use crate::membership::{Member, Membership};
 use crate::offsets::Claim;
 pub use crate::pool::DeadLetterWriter;
 pub use crate::runner::{
-    Checkpoint, CommitMap, GroupLink, Ledger, Output, Runner, RunnerSettings, Settled, Settlement, Start,
+    Checkpoint, CommitMap, GroupLink, Ledger, Output, Runner, RunnerSettings, Settled, Settlement, Start, excuse,
 };
 use crate::shared::Group;
 use crate::{Committed, Consumer, Offsets};

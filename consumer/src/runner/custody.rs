@@ -68,7 +68,7 @@ impl Custody<'_> {
                 self.has_changed = true;
             }
             let is_mapped = track.backlog.first_unread().is_some() || track.backlog.next_wanted().is_some();
-            slot.forbid_reset(is_mapped || scheduler.settings.forbids_reset);
+            slot.forbid_reset(is_mapped || scheduler.settings.keeps_receipts);
             // Markers and aborted records move the position without a message.
             if let Some(position) = slot.position().filter(|position| Some(*position) != track.backlog.position())
                 && check_continuity(scheduler, id, position, self.is_exact)
@@ -150,6 +150,14 @@ pub(super) fn handle_out_of_range(scheduler: &mut Scheduler, partition: &TopicPa
             if !scheduler.skip_lost(partition, lost) {
                 scheduler.halt(Error::new(ErrorKind::Halted, message).at(partition));
             }
+        }
+        (_, None, None)
+            if scheduler.settings.keeps_receipts
+                && let Some(offset) = track.backlog.position() =>
+        {
+            let message =
+                format!("the inbox is at offset {offset}, which is not in the log; move it with Inbox::rewind");
+            scheduler.halt(Error::new(ErrorKind::Halted, message).at(partition));
         }
         (_, None, None) => scheduler.halt(error),
     }

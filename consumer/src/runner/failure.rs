@@ -26,6 +26,8 @@ pub struct Failure {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Remedy {
     BackOff,
+    /// Back off, and come no nearer to a dead letter.
+    Excuse,
     Wait(Duration),
     None,
 }
@@ -45,6 +47,11 @@ impl Failure {
     pub fn permanent(cause: impl Into<Cause>) -> Self {
         Self { remedy: Remedy::None, cause: cause.into() }
     }
+}
+
+/// A transient failure that says nothing about the record, such as an outage of the runner's own database.
+pub fn excuse(failure: impl Into<Failure>) -> Failure {
+    Failure { remedy: Remedy::Excuse, ..failure.into() }
 }
 
 impl<E: Into<Cause>> From<E> for Failure {

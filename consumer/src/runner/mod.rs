@@ -27,7 +27,7 @@ use semel_client::{Error, Record};
 use self::board::{Board, Life};
 use self::committer::Committer;
 use self::crew::{Crew, Handled};
-pub use self::failure::Failure;
+pub use self::failure::{Failure, excuse};
 pub use self::handle::{Blocker, RunnerHandle, Status};
 pub use self::ledger::{Checkpoint, GroupLink, Ledger, Output, Settled, Settlement, Start};
 pub use self::map::CommitMap;

@@ -38,8 +38,9 @@ pub struct RunnerSettings {
     pub drain_timeout: Duration,
     pub commit_interval: Duration,
     pub max_commit_map_size: usize,
-    /// Whether a position that has left the log halts the runner, whatever the reset policy. It has no setter.
-    pub forbids_reset: bool,
+    /// Whether the ledger has a receipt for each record. Then no commit map limits the work, and a position that has
+    /// left the log halts the runner, whatever the reset policy. It has no setter.
+    pub keeps_receipts: bool,
 }
 
 impl RunnerSettings {
@@ -55,7 +56,7 @@ impl RunnerSettings {
             drain_timeout: Duration::from_secs(25),
             commit_interval,
             max_commit_map_size: 4096,
-            forbids_reset: false,
+            keeps_receipts: false,
         }
     }
 

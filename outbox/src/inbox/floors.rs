@@ -1,34 +1,58 @@
 //! Where each partition resumes, and the pruning of receipts below that.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use semel_client::internal::{AutoCreate, Cluster, ErrorExt, shared_topic};
 use semel_client::{Error, ErrorKind, Offset, TopicPartition};
-use semel_consumer::Committed;
 use semel_consumer::internal::{Checkpoint, DeadLetterWriter, GroupLink, Ledger, Settled, Settlement, Start};
+use semel_consumer::{Committed, Consumer};
 use tokio::time::{Instant, timeout};
 
+use super::ids;
 use super::receipts::{OF_PARTITION, Receipts};
-use crate::error::of_database;
-use crate::sql::schema::{FLOORS, SEEN_IDS, Schema};
-use crate::sql::{Database, Param, Session, Sql};
+use crate::sql::schema::{FLOORS, Schema};
+use crate::sql::{Database, Param, Sql};
 
 const RECEIPTS_PER_DELETE: usize = 5000;
 /// Kafka's offsets are only for dashboards. A commit that takes longer goes on in the background.
 const DASHBOARD_PATIENCE: Duration = Duration::from_secs(1);
 const FORGET_IDS_EVERY: Duration = Duration::from_secs(60);
+/// Loads and floors wait meanwhile, so any further ids are left for the next commit.
+const FORGET_IDS_FOR: Duration = Duration::from_secs(1);
 
 pub(super) struct FloorLedger<DB: Database> {
-    pub receipts: Arc<Receipts<DB>>,
-    pub cluster: Cluster,
-    pub dead_letters: DeadLetterWriter,
-    pub id_retention: Option<Duration>,
-    pub forget_ids_at: Instant,
+    receipts: Arc<Receipts<DB>>,
+    cluster: Cluster,
+    /// The floors that this instance has last read or written.
+    known_floors: BTreeMap<TopicPartition, Option<i64>>,
+    dead_letters: DeadLetterWriter,
+    /// The records whose dead letters are written, and whose receipts are not.
+    set_aside: BTreeSet<(TopicPartition, Offset)>,
+    id_retention: Option<Duration>,
+    forget_ids_at: Instant,
 }
 
 impl<DB: Database> FloorLedger<DB> {
+    pub fn new(
+        receipts: Arc<Receipts<DB>>,
+        consumer: &Consumer,
+        cluster: Cluster,
+        id_retention: Option<Duration>,
+    ) -> Self {
+        Self {
+            receipts,
+            cluster,
+            known_floors: BTreeMap::new(),
+            dead_letters: DeadLetterWriter::new(consumer),
+            set_aside: BTreeSet::new(),
+            id_retention,
+            forget_ids_at: Instant::now(),
+        }
+    }
+
     /// Gives a partition without a floor `seed` for one. Returns the floor, and the id of the topic that it counts in.
     async fn read_floor(
         &self,
@@ -38,14 +62,11 @@ impl<DB: Database> FloorLedger<DB> {
         topic_id: Option<&str>,
     ) -> sqlx::Result<(Option<i64>, Option<String>)> {
         let (table, [group, topic, number]) = (self.receipts.name.table(FLOORS), self.receipts.params(partition));
-        let row = format!("{table} (group_id, topic, record_partition, floor_offset) VALUES (?, ?, ?, ?)");
-        sql.execute(
-            DB::DIALECT.insert_if_absent(&row),
-            &[group, topic, number, Param::Integer(seed.map(|seed| seed.0))],
-        )
-        .await?;
-        let adopt = format!("UPDATE {table} SET topic_id = ? WHERE {OF_PARTITION} AND topic_id IS NULL");
-        sql.execute(adopt, &[Param::Text(topic_id), group, topic, number]).await?;
+        let row = format!("{table} (group_id, topic, record_partition) VALUES (?, ?, ?)");
+        sql.execute(DB::DIALECT.insert_if_absent(&row), &[group, topic, number]).await?;
+        let fill_in = "floor_offset = coalesce(floor_offset, ?), topic_id = coalesce(topic_id, ?)";
+        let values = [Param::Integer(seed.map(|seed| seed.0)), Param::Text(topic_id), group, topic, number];
+        sql.execute(format!("UPDATE {table} SET {fill_in} WHERE {OF_PARTITION}"), &values).await?;
         let query = format!("SELECT floor_offset, topic_id FROM {table} WHERE {OF_PARTITION}");
         let found = sql
             .fetch(query, &[group, topic, number], |cells| Ok((cells.maybe_integer(0)?, cells.maybe_text(1)?)))
@@ -74,32 +95,68 @@ impl<DB: Database> FloorLedger<DB> {
         Ok(())
     }
 
-    async fn store(&mut self, settlement: &mut Settlement) -> Result<(), Error> {
-        let set_aside = settlement.origins();
-        self.dead_letters.write(&mut settlement.outputs).await?;
-        let mut session = Session::begin(&self.receipts.pool).await?;
-        // Or a dead letter past the floor would be handled again, after its key's later records.
-        for (partition, offset) in &set_aside {
-            self.receipts.insert(session.sql(), partition, offset.0, 0).await.map_err(of_database)?;
+    async fn write_dead_letters(&mut self, settlement: &mut Settlement) -> Result<(), Error> {
+        let wanted: BTreeSet<_> = settlement.origins().into_iter().collect();
+        let written = self.dead_letters.write(&mut settlement.outputs).await;
+        self.set_aside.extend(&wanted - &settlement.origins().into_iter().collect());
+        written
+    }
+
+    /// Writes nothing, and returns the partition, if its floor has gone back.
+    async fn write_progress(
+        &self,
+        sql: &mut dyn Sql,
+        checkpoints: &[Checkpoint],
+    ) -> sqlx::Result<Option<TopicPartition>> {
+        for Checkpoint { partition, .. } in checkpoints {
+            if self.receipts.floor(sql, partition).await? < self.known_floors.get(partition).copied().flatten() {
+                return Ok(Some(partition.clone()));
+            }
         }
+        // Or a dead letter past the floor would be handled again, after its key's later records.
+        for (partition, offset) in &self.set_aside {
+            self.receipts.insert(sql, partition, offset.0, 0).await?;
+        }
+        for checkpoint in checkpoints {
+            self.raise_floor(sql, checkpoint).await?;
+        }
+        Ok(None)
+    }
+
+    async fn store(&mut self, settlement: &mut Settlement) -> Result<Settled, Error> {
+        self.write_dead_letters(settlement).await?;
         // In one order, so that an instance and its zombie cannot deadlock.
         settlement.checkpoints.sort_by(|first, second| first.partition.cmp(&second.partition));
-        for checkpoint in &settlement.checkpoints {
-            self.raise_floor(session.sql(), checkpoint).await.map_err(of_database)?;
+        let mut session = self.receipts.begin().await?;
+        let gone_back = self.receipts.in_time(self.write_progress(session.sql(), &settlement.checkpoints)).await?;
+        self.receipts.commit(session).await?;
+        // Raising it would pass over the records whose effects the database has lost.
+        if let Some(partition) = gone_back {
+            let message = "the inbox's floor has gone back, as after a restore or a rewind";
+            return Ok(Settled::Unknown(Error::new(ErrorKind::Unavailable, message).at(&partition)));
         }
-        session.commit().await
+        self.set_aside.clear();
+        for Checkpoint { partition, offset, .. } in &settlement.checkpoints {
+            self.known_floors.insert(partition.clone(), Some(offset.0));
+        }
+        Ok(Settled::Stored)
     }
 
     async fn forget_old_ids(&mut self) -> Result<(), Error> {
         let Some(retention) = self.id_retention.filter(|_| Instant::now() >= self.forget_ids_at) else { return Ok(()) };
         self.forget_ids_at = Instant::now() + FORGET_IDS_EVERY.min(retention);
-        let mut session = Session::begin(&self.receipts.pool).await?;
-        let now = session.sql().integer(format!("SELECT {}", DB::DIALECT.now()), &[]).await.map_err(of_database)?;
-        let before = now.unwrap_or_default().saturating_sub(retention.as_millis().try_into().unwrap_or(i64::MAX));
-        let delete =
-            format!("DELETE FROM {} WHERE group_id = ? AND seen_at < {before}", self.receipts.name.table(SEEN_IDS));
-        session.sql().execute(delete, &[self.receipts.group.as_str().into()]).await.map_err(of_database)?;
-        session.commit().await
+        let (receipts, stop_at) = (&self.receipts, Instant::now() + FORGET_IDS_FOR);
+        loop {
+            let mut session = receipts.begin().await?;
+            let has_more = receipts.in_time(ids::forget_some(receipts, session.sql(), retention)).await?;
+            receipts.commit(session).await?;
+            match has_more {
+                true if Instant::now() < stop_at => continue,
+                true => self.forget_ids_at = stop_at,
+                false => {}
+            }
+            return Ok(());
+        }
     }
 }
 
@@ -108,21 +165,20 @@ impl<DB: Database> Ledger for FloorLedger<DB> {
     const IS_EXACT: bool = true;
 
     async fn open(&mut self, _: &GroupLink) -> Result<(), Error> {
-        let mut session = Session::open(&self.receipts.pool).await?;
-        Schema::Inbox.check(session.sql(), &self.receipts.name).await?;
-        session.finish();
-        Ok(())
+        let (receipts, mut session) = (&self.receipts, self.receipts.begin().await?);
+        receipts.in_time(async { Ok(Schema::Inbox.check(session.sql(), &receipts.name).await) }).await??;
+        receipts.commit(session).await
     }
 
     /// The group's offset only seeds a floor, so that an existing consumer can become an inbox.
     async fn load(&mut self, partition: &TopicPartition, committed: Option<&Committed>) -> Result<Start, Error> {
         let topic = self.cluster.topic(shared_topic(partition), AutoCreate::No, self.cluster.deadline()).await?;
         let topic_id = topic.id.known().map(|id| format!("{:032x}", id.0));
-        let mut session = Session::begin(&self.receipts.pool).await?;
-        let stored =
-            self.read_floor(session.sql(), partition, committed.map(Committed::offset), topic_id.as_deref()).await;
-        let (floor, stored_id) = stored.map_err(of_database)?;
-        session.commit().await?;
+        let mut session = self.receipts.begin().await?;
+        let reading = self.read_floor(session.sql(), partition, committed.map(Committed::offset), topic_id.as_deref());
+        let (floor, stored_id) = self.receipts.in_time(reading).await?;
+        self.receipts.commit(session).await?;
+        self.known_floors.insert(partition.clone(), floor);
         if topic_id.is_some() && stored_id != topic_id {
             let message = "the topic was deleted and created again, so the inbox's positions mean nothing; set them with Inbox::rewind";
             return Err(Error::new(ErrorKind::Halted, message));
@@ -131,16 +187,19 @@ impl<DB: Database> Ledger for FloorLedger<DB> {
     }
 
     async fn settle(&mut self, settlement: &mut Settlement, group: &GroupLink) -> Settled {
-        let stored = self.store(settlement).await;
-        if stored.is_ok() {
+        let settled = self.store(settlement).await.unwrap_or_else(|error| Settled::of_plain(Err(error)));
+        if matches!(settled, Settled::Stored) {
             settlement.checkpoints.iter_mut().for_each(|checkpoint| checkpoint.metadata = None);
-            if let Ok(Err(error)) = timeout(DASHBOARD_PATIENCE, group.commit(&settlement.checkpoints)).await {
-                tracing::debug!(%error, "the group's offsets lag behind the inbox's");
+            match timeout(DASHBOARD_PATIENCE, group.commit(&settlement.checkpoints)).await {
+                // That soon passes, and a quiet partition has no later commit to make up for it.
+                Ok(Err(error)) if error.kind() == ErrorKind::Rebalanced => return Settled::NotStored(error),
+                Ok(Err(error)) => tracing::warn!(%error, "the group's offsets lag behind the inbox's"),
+                Ok(Ok(())) | Err(_) => {}
             }
             if let Err(error) = self.forget_old_ids().await {
                 tracing::warn!(%error, "could not delete the ids that have outlived their retention");
             }
         }
-        Settled::of_plain(stored)
+        settled
     }
 }

@@ -1,23 +1,25 @@
 //! The runner that keeps its progress in the handler's own SQL transactions.
 
 mod floors;
+mod ids;
 mod receipts;
+mod reception;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use semel_client::internal::cluster;
+use semel_client::internal::{check_duration, cluster};
 use semel_client::{Error, Offset, TopicPartition};
-use semel_consumer::internal::{DeadLetterWriter, Runner, RunnerSettings, standing_of};
+use semel_consumer::internal::{Runner, RunnerSettings, standing_of};
 use semel_consumer::{Consumer, Failure, Message, runner_methods};
 use sqlx::Pool;
 use tokio::sync::Notify;
-use tokio::time::Instant;
 
 use self::floors::FloorLedger;
-use self::receipts::{OF_PARTITION, Receipts, Reception};
+use self::receipts::{OF_PARTITION, Receipts};
+use self::reception::Reception;
 use crate::error::{misconfigured, of_database};
 use crate::outbox::Outbox;
 use crate::sql::schema::{FLOORS, Schema};
@@ -48,6 +50,7 @@ const LONGEST_GROUP: usize = 255;
 pub struct Inbox<DB: Database> {
     pool: Pool<DB>,
     name: Arc<TableName>,
+    idle_timeout: Duration,
     id_retention: Option<Duration>,
     doorbells: Vec<Arc<Notify>>,
     runner: Runner,
@@ -65,13 +68,26 @@ impl<DB: Database> Inbox<DB> {
     /// The inbox in `table` or `schema.table`, whose letter case is kept. Its other tables' names begin with that one.
     pub fn with_table(pool: Pool<DB>, table: &str) -> Result<Self, Error> {
         let name = Arc::new(TableName::parse(DB::DIALECT, table)?);
-        // Receipts do the work of a commit map, and have no limit.
         let defaults = RunnerSettings::committing_every(Duration::from_secs(1));
-        let runner = Runner::new(RunnerSettings { max_commit_map_size: usize::MAX, forbids_reset: true, ..defaults });
-        Ok(Self { pool, name, id_retention: None, doorbells: Vec::new(), runner })
+        let runner = Runner::new(RunnerSettings { keeps_receipts: true, ..defaults });
+        Ok(Self {
+            pool,
+            name,
+            idle_timeout: Duration::from_secs(60),
+            id_retention: None,
+            doorbells: Vec::new(),
+            runner,
+        })
     }
 
     runner_methods!();
+
+    /// How long PostgreSQL or MySQL lets one of the inbox's transactions go without a statement before it ends it.
+    /// Whoever takes over from a frozen or vanished instance waits this long for its locks, and a handler that waits
+    /// longer for anything but SQL never succeeds. MySQL rounds up to whole seconds. Default: 60 s.
+    pub fn idle_timeout(self, timeout: Duration) -> Self {
+        Self { idle_timeout: timeout, ..self }
+    }
 
     /// Also passes over a record whose `id` header has been seen within `retention`. That catches repeats which were
     /// made upstream, as by an at-least-once producer, or by an operator who ended a relay's halt.
@@ -107,7 +123,8 @@ impl<DB: Database> Inbox<DB> {
     /// It is one transaction, so dropping the future does all of it or none.
     pub async fn rewind(&self, group: &str, partition: &TopicPartition, offset: Offset) -> Result<(), Error> {
         offset.known().ok_or_else(|| misconfigured(format!("cannot rewind to {offset}: offsets start at 0")))?;
-        let receipts = self.receipts_of(Some(group.to_owned()))?;
+        self.check(Some(group))?;
+        let receipts = self.receipts_of(group.to_owned());
         let (floors, params) = (self.name.table(FLOORS), receipts.params(partition));
         let mut session = Session::begin(&self.pool).await?;
         Schema::Inbox.check(session.sql(), &self.name).await?;
@@ -145,29 +162,37 @@ impl<DB: Database> Inbox<DB> {
         self.runner.settings.concurrency = self.runner.settings.concurrency.min(most);
 
         let (client, group) = standing_of(&consumer);
-        let (receipts, cluster) = (Arc::new(self.receipts_of(group)?), cluster(&client).clone());
+        let (receipts, cluster) = (Arc::new(self.receipts_of(group.clone().unwrap_or_default())), cluster(&client));
+        let ledger = FloorLedger::new(receipts.clone(), &consumer, cluster.clone(), self.id_retention);
+        let parts = self.check(group.as_deref()).map(|()| (consumer, ledger));
         let reception = Arc::new(Reception {
-            receipts: receipts.clone(),
+            receipts,
             handler,
+            // The wait for a connection or a receipt is not the handler's.
+            handler_timeout: self.runner.settings.handler_timeout.take(),
             environment: cluster.environment().clone(),
             deduplicates: self.id_retention.is_some(),
             doorbells: self.doorbells,
         });
-        let (dead_letters, id_retention) = (DeadLetterWriter::new(&consumer), self.id_retention);
-        let ledger = FloorLedger { receipts, cluster, dead_letters, id_retention, forget_ids_at: Instant::now() };
         let receive = move |message| {
             let reception = reception.clone();
             async move { reception.receive(message).await.map(|()| Vec::new()) }
         };
-        self.runner.run_each(Ok((consumer, ledger)), receive, shutdown).await
+        self.runner.run_each(parts, receive, shutdown).await
     }
 
-    fn receipts_of(&self, group: Option<String>) -> Result<Receipts<DB>, Error> {
-        let group = group.filter(|group| group.len() <= LONGEST_GROUP && !group.contains('\0'));
-        let group = group.ok_or_else(|| {
-            misconfigured(format!("an inbox needs a `group`, of at most {LONGEST_GROUP} bytes and without NUL"))
-        })?;
-        Ok(Receipts { pool: self.pool.clone(), name: self.name.clone(), group })
+    fn check(&self, group: Option<&str>) -> Result<(), Error> {
+        if !group.is_some_and(|group| group.len() <= LONGEST_GROUP && !group.contains('\0')) {
+            let message = format!("an inbox needs a `group`, of at most {LONGEST_GROUP} bytes and without NUL");
+            return Err(misconfigured(message));
+        }
+        let (shortest, handler_timeout) = (Duration::from_millis(1), self.runner.settings.handler_timeout);
+        handler_timeout.iter().try_for_each(|timeout| check_duration("handler_timeout", *timeout, shortest))?;
+        check_duration("idle_timeout", self.idle_timeout, shortest)
+    }
+
+    fn receipts_of(&self, group: String) -> Receipts<DB> {
+        Receipts { pool: self.pool.clone(), name: self.name.clone(), group, idle_timeout: self.idle_timeout }
     }
 }
 

@@ -1,38 +1,77 @@
-//! One message's transaction: its receipt, and the handler's effects.
+//! One group's receipts, and the transactions in which they are written.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures::future::BoxFuture;
-use semel_client::TopicPartition;
-use semel_client::internal::Environment;
-use semel_consumer::{Failure, Message};
-use sha2::{Digest, Sha256};
-use sqlx::{Connection, Pool};
-use tokio::sync::Notify;
+use semel_client::internal::ErrorExt;
+use semel_client::{Error, ErrorKind, TopicPartition};
+use sqlx::Pool;
+use tokio::time::timeout;
 
-use crate::event::ID_HEADER;
-use crate::sql::schema::{FLOORS, SEEN_IDS};
+use crate::error::of_database;
+use crate::sql::schema::FLOORS;
 use crate::sql::{Database, Dialect, Param, Session, Sql, TableName};
 
 /// Picks out one group's rows for one partition, with [`Receipts::params`].
 pub(super) const OF_PARTITION: &str = "group_id = ? AND topic = ? AND record_partition = ?";
+
+/// How long the inbox's own statements may take, beyond the wait for a frozen instance's locks.
+const DATABASE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// One group's rows in an inbox's tables.
 pub(super) struct Receipts<DB: Database> {
     pub pool: Pool<DB>,
     pub name: Arc<TableName>,
     pub group: String,
-}
-
-pub(super) struct Reception<DB: Database, Handler> {
-    pub receipts: Arc<Receipts<DB>>,
-    pub handler: Handler,
-    pub environment: Environment,
-    pub deduplicates: bool,
-    pub doorbells: Vec<Arc<Notify>>,
+    pub idle_timeout: Duration,
 }
 
 impl<DB: Database> Receipts<DB> {
+    /// Begins a transaction that the server ends if this instance freezes, since its locks hold up its successor.
+    /// [`release`](Self::release) the connection afterwards.
+    pub fn begin_statement(&self) -> String {
+        let (begin, millis) = (DB::DIALECT.begin(), self.idle_timeout.as_millis());
+        match DB::DIALECT {
+            Dialect::Postgres => format!(
+                "{begin}; SET LOCAL idle_in_transaction_session_timeout = {millis}; SET LOCAL tcp_user_timeout = {millis}"
+            ),
+            // A deadlock ends the transaction. If a handler went on, autocommit would commit each of its statements.
+            Dialect::MySql => format!(
+                "SET @semel_autocommit = @@autocommit, @semel_wait_timeout = @@wait_timeout; \
+                 SET SESSION autocommit = 0, wait_timeout = {}; {begin}",
+                millis.div_ceil(1000)
+            ),
+            Dialect::Sqlite => begin.into(),
+        }
+    }
+
+    /// Gives a connection back to the pool as it was found, or else closes it.
+    pub async fn release(&self, mut session: Session<DB>) {
+        let restore = "SET SESSION autocommit = @semel_autocommit, wait_timeout = @semel_wait_timeout";
+        if DB::DIALECT != Dialect::MySql || self.in_time(session.sql().execute(restore.into(), &[])).await.is_ok() {
+            session.finish();
+        }
+    }
+
+    pub async fn begin(&self) -> Result<Session<DB>, Error> {
+        let mut session = Session::open(&self.pool).await?;
+        self.in_time(session.sql().execute(self.begin_statement(), &[])).await?;
+        Ok(session)
+    }
+
+    pub async fn commit(&self, mut session: Session<DB>) -> Result<(), Error> {
+        self.in_time(session.sql().execute("COMMIT".into(), &[])).await?;
+        self.release(session).await;
+        Ok(())
+    }
+
+    /// A connection to a database that has vanished can stay silent for hours.
+    pub async fn in_time<T>(&self, statements: impl Future<Output = sqlx::Result<T>>) -> Result<T, Error> {
+        let patience = DATABASE_TIMEOUT + self.idle_timeout;
+        let silent = |_| Error::new(ErrorKind::Unavailable, format!("the database did not answer in {patience:?}"));
+        timeout(patience, statements).await.map_err(silent)?.map_err(of_database)
+    }
+
     pub fn params<'a>(&'a self, partition: &'a TopicPartition) -> [Param<'a>; 3] {
         [self.group.as_str().into(), partition.topic().into(), Param::Integer(Some(partition.partition().into()))]
     }
@@ -55,7 +94,7 @@ impl<DB: Database> Receipts<DB> {
         sql.integer(query, &self.params(partition)).await
     }
 
-    async fn attempt_of(
+    pub async fn attempt_of(
         &self,
         sql: &mut dyn Sql,
         partition: &TopicPartition,
@@ -64,66 +103,5 @@ impl<DB: Database> Receipts<DB> {
         let query =
             format!("SELECT attempt FROM {} WHERE {OF_PARTITION} AND record_offset = {offset}", self.name.table(""));
         sql.integer(query, &self.params(partition)).await
-    }
-
-    /// Returns `false` if it has been seen before.
-    async fn note_id(&self, sql: &mut dyn Sql, id: &[u8]) -> sqlx::Result<bool> {
-        let hash: String = Sha256::digest(id).iter().map(|byte| format!("{byte:02x}")).collect();
-        let row = format!(
-            "{} (group_id, id_hash, seen_at) VALUES (?, '{hash}', {})",
-            self.name.table(SEEN_IDS),
-            DB::DIALECT.now()
-        );
-        Ok(sql.execute(DB::DIALECT.insert_if_absent(&row), &[self.group.as_str().into()]).await? > 0)
-    }
-}
-
-impl<DB: Database, Handler> Reception<DB, Handler>
-where
-    Handler: for<'a> Fn(Message, &'a mut DB::Connection) -> BoxFuture<'a, Result<(), Failure>>,
-{
-    pub async fn receive(&self, message: Message) -> Result<(), Failure> {
-        let mut session = Session::open(&self.receipts.pool).await?;
-        // MySQL ends a transaction at a deadlock. If the handler went on, each of its statements would commit alone.
-        let is_mysql = DB::DIALECT == Dialect::MySql;
-        let begin = format!("{}{}", if is_mysql { "SET autocommit = 0; " } else { "" }, DB::DIALECT.begin());
-        let mut transaction = session.connection.begin_with(sqlx::AssertSqlSafe(begin)).await?;
-        let applied = self.apply(message, &mut transaction).await;
-        if matches!(applied, Ok(true)) {
-            transaction.commit().await?;
-            self.doorbells.iter().for_each(|doorbell| doorbell.notify_one());
-        } else if transaction.rollback().await.is_err() {
-            // Closing the connection rolls back too.
-            return applied.map(drop);
-        }
-        if !is_mysql || session.sql().execute("SET autocommit = 1".into(), &[]).await.is_ok() {
-            session.finish();
-        }
-        applied.map(drop)
-    }
-
-    /// Returns whether there is anything to commit.
-    async fn apply(&self, message: Message, connection: &mut DB::Connection) -> Result<bool, Failure> {
-        let (receipts, partition, offset) = (&self.receipts, message.topic_partition().clone(), message.offset().0);
-        let attempt = (self.environment.random() >> 1).cast_signed();
-        // In this order: a floor that was read first could rise, and its receipts go, before the insert.
-        if !receipts.insert(DB::sql(connection), &partition, offset, attempt).await?
-            || receipts.floor(DB::sql(connection), &partition).await?.is_some_and(|floor| offset < floor)
-        {
-            return Ok(false);
-        }
-        if let Some(id) = message.header(ID_HEADER).filter(|id| self.deduplicates && !id.is_empty())
-            && !receipts.note_id(DB::sql(connection), id).await?
-        {
-            return Ok(true);
-        }
-        (self.handler)(message, connection).await?;
-        // After an error that the handler swallowed, PostgreSQL would turn the commit into a silent rollback.
-        let swallowed = "the handler returned Ok, but its transaction had failed or ended; pass SQL errors on with `?`";
-        match receipts.attempt_of(DB::sql(connection), &partition, offset).await {
-            Ok(stored) if stored == Some(attempt) => Ok(true),
-            Ok(_) => Err(swallowed.into()),
-            Err(error) => Err(format!("{swallowed}: {error}").into()),
-        }
     }
 }

@@ -20,6 +20,8 @@ pub(in crate::runner) struct Entry {
     pub work: Work,
     pub arrived: Instant,
     pub attempts: u32,
+    /// The attempts that failed through no fault of the record's.
+    pub excused: u32,
     pub last_failure: Option<String>,
     /// Set while it waits to be tried again.
     pub rests_until: Option<Instant>,
@@ -145,10 +147,10 @@ impl Backlog {
             Some(predecessor) => predecessor.next_in_lane = Some(offset),
             None => self.ready.push(Reverse((offset, serial))),
         }
-        let (attempts, last_failure, rests_until, next_in_lane) = (0, None, None, None);
+        let (attempts, excused, last_failure, rests_until, next_in_lane) = (0, 0, None, None, None);
         self.entries.insert(
             offset,
-            Entry { work, arrived, attempts, last_failure, rests_until, cost, lane, next_in_lane, serial },
+            Entry { work, arrived, attempts, excused, last_failure, rests_until, cost, lane, next_in_lane, serial },
         );
     }
 
@@ -287,6 +289,6 @@ pub(in crate::runner) enum Leeway {
     None,
     /// As far as a map of this many characters can list.
     MapSize(usize),
-    /// Records finish in order, and leave no map.
+    /// No map is stored: records finish in order, or have receipts.
     Unlimited,
 }

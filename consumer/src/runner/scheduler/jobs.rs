@@ -120,11 +120,12 @@ impl Scheduler {
         let (attempt, cause) = (entry.attempts, describe(failure));
         entry.last_failure = Some(cause.clone());
         let (first, longest) = self.settings.retry_backoff;
+        entry.excused = entry.excused.saturating_add((failure.remedy == Remedy::Excuse).into());
         let rest = match failure.remedy {
-            _ if self.settings.dead_letters_after.is_some_and(|limit| attempt >= limit) => None,
+            _ if self.settings.dead_letters_after.is_some_and(|limit| attempt - entry.excused >= limit) => None,
             Remedy::None => None,
             Remedy::Wait(rest) => Some(rest.clamp(Duration::from_millis(1), LONGEST_REST)),
-            Remedy::BackOff => {
+            Remedy::BackOff | Remedy::Excuse => {
                 let nominal = first.saturating_mul(2_u32.saturating_pow(attempt - 1)).min(longest);
                 Some(nominal.mul_f64(0.8 + 0.4 * self.rng.f64()))
             }

@@ -96,6 +96,7 @@ impl Scheduler {
     pub fn configure(&mut self, settings: RunnerSettings, group: String, memory: usize, rng: fastrand::Rng) {
         self.leeway = match settings.order {
             Order::Partition => Leeway::Unlimited,
+            _ if settings.keeps_receipts => Leeway::Unlimited,
             Order::Key | Order::Unordered => Leeway::MapSize(settings.max_commit_map_size),
         };
         (self.pressure, self.output_limit) = (Pressure::new(memory / 2), (memory / 2).max(2));
@@ -113,6 +114,8 @@ impl Scheduler {
         let Some(track) = self.tracks.get_mut(&id) else { return };
         (track.phase, track.backlog) = (Phase::Active, Backlog::starting_at(offset, map));
         track.seek = offset.filter(|_| offset != committed);
+        // Or the group's offset would show a lag that is not there until the partition's next record.
+        track.is_dirty |= self.settings.keeps_receipts && track.seek.is_some();
         self.rouse_steward = true;
     }
 

@@ -1,0 +1,117 @@
+//! One message's transaction: its receipt, and the handler's effects.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use semel_client::internal::Environment;
+use semel_consumer::internal::excuse;
+use semel_consumer::{Failure, Message};
+use sqlx::{AssertSqlSafe, Connection};
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use super::ids;
+use super::receipts::Receipts;
+use crate::event::ID_HEADER;
+use crate::sql::{Database, Session, Sql};
+
+const SWALLOWED: &str = "the handler returned Ok, but its transaction had failed or ended; pass SQL errors on with `?`";
+
+pub(super) struct Reception<DB: Database, Handler> {
+    pub receipts: Arc<Receipts<DB>>,
+    pub handler: Handler,
+    pub handler_timeout: Option<Duration>,
+    pub environment: Environment,
+    pub deduplicates: bool,
+    pub doorbells: Vec<Arc<Notify>>,
+}
+
+/// What a message's receipt shows.
+enum Standing {
+    New,
+    Handled,
+    /// It needs a receipt, but another message had its id.
+    Repeat,
+}
+
+impl<DB: Database, Handler> Reception<DB, Handler>
+where
+    Handler: for<'a> Fn(Message, &'a mut DB::Connection) -> BoxFuture<'a, Result<(), Failure>>,
+{
+    /// The database's own failures are excused, or an outage would turn sound records into dead letters.
+    pub async fn receive(&self, message: Message) -> Result<(), Failure> {
+        let (receipts, attempt) = (&self.receipts, (self.environment.random() >> 1).cast_signed());
+        let mut session = Session::open(&receipts.pool).await.map_err(excuse)?;
+        let begin = session.connection.begin_with(AssertSqlSafe(receipts.begin_statement()));
+        let mut transaction = receipts.in_time(begin).await.map_err(excuse)?;
+        let standing = receipts.in_time(self.sign_for(DB::sql(&mut transaction), &message, attempt)).await;
+        let is_worth_committing = match standing.map_err(excuse)? {
+            Standing::Handled => Ok(false),
+            Standing::Repeat => Ok(true),
+            // A rollback would wait for the statement that ran out of time, so the connection is closed.
+            Standing::New => self.in_handler_time(self.apply(message, &mut transaction, attempt)).await?.map(|()| true),
+        };
+        let ended = match is_worth_committing {
+            Ok(true) => receipts.in_time(transaction.commit()).await.inspect(|()| self.wake_relays()),
+            Ok(false) | Err(_) => receipts.in_time(transaction.rollback()).await,
+        };
+        let Err(error) = ended else {
+            receipts.release(session).await;
+            return is_worth_committing.map(drop);
+        };
+        // A database that still answers has refused this transaction, as for a deferred constraint.
+        let failure = is_worth_committing.err().unwrap_or_else(|| error.into());
+        Err(if receipts.in_time(session.connection.ping()).await.is_ok() { failure } else { excuse(failure) })
+    }
+
+    async fn sign_for(&self, sql: &mut dyn Sql, message: &Message, attempt: i64) -> sqlx::Result<Standing> {
+        let (receipts, partition, offset) = (&self.receipts, message.topic_partition(), message.offset().0);
+        // In this order: a floor that was read first could rise, and its receipts go, before the insert.
+        if !receipts.insert(sql, partition, offset, attempt).await?
+            || receipts.floor(sql, partition).await?.is_some_and(|floor| offset < floor)
+        {
+            return Ok(Standing::Handled);
+        }
+        match message.header(ID_HEADER).filter(|id| self.deduplicates && !id.is_empty()) {
+            Some(id) if !ids::note(receipts, sql, id).await? => Ok(Standing::Repeat),
+            _ => Ok(Standing::New),
+        }
+    }
+
+    async fn apply(&self, message: Message, connection: &mut DB::Connection, attempt: i64) -> Result<(), Failure> {
+        let (receipts, partition, offset) = (&self.receipts, message.topic_partition().clone(), message.offset().0);
+        forbid_commits(connection, true).await.map_err(excuse)?;
+        let handled = (self.handler)(message, connection).await;
+        forbid_commits(connection, false).await.map_err(excuse)?;
+        handled?;
+        // After an error that the handler swallowed, PostgreSQL would turn the commit into a silent rollback.
+        match receipts.in_time(receipts.attempt_of(DB::sql(connection), &partition, offset)).await {
+            Ok(stored) if stored == Some(attempt) => Ok(()),
+            Ok(_) => Err(SWALLOWED.into()),
+            Err(error) => Err(format!("{SWALLOWED}: {error}").into()),
+        }
+    }
+
+    async fn in_handler_time<T>(&self, handling: impl Future<Output = T>) -> Result<T, Failure> {
+        let Some(limit) = self.handler_timeout else { return Ok(handling.await) };
+        let late = |_| format!("the handler took longer than its handler_timeout of {limit:?}").into();
+        timeout(limit, handling).await.map_err(late)
+    }
+
+    fn wake_relays(&self) {
+        self.doorbells.iter().for_each(|doorbell| doorbell.notify_one());
+    }
+}
+
+/// Some errors end SQLite's transaction. If a handler went on, each of its statements would be committed.
+#[cfg_attr(not(feature = "sqlite"), expect(unused_variables))]
+async fn forbid_commits(connection: &mut (dyn Any + Send), is_forbidden: bool) -> sqlx::Result<()> {
+    #[cfg(feature = "sqlite")]
+    if let Some(sqlite) = connection.downcast_mut::<sqlx::SqliteConnection>() {
+        let mut handle = sqlite.lock_handle().await?;
+        if is_forbidden { handle.set_commit_hook(|| false) } else { handle.remove_commit_hook() }
+    }
+    Ok(())
+}
