@@ -1,5 +1,7 @@
 //! Instances that come, go, die and freeze.
 
+use semel::Assignor;
+
 use super::*;
 
 async fn has_partitions(service: &Service) {
@@ -54,6 +56,24 @@ fn instances_join_leave_and_die_under_load_on_the_classic_protocol() {
 #[test]
 fn a_frozen_instance_commits_nothing_when_it_wakes_on_the_classic_protocol() {
     on_any_cluster(async |kafka| freeze_and_wake(Shop::open(&kafka, 2).await).await);
+}
+
+#[test]
+fn instances_join_leave_and_die_under_load_with_an_eager_assignor() {
+    on_any_cluster(async |kafka| {
+        let shop = Shop::open(&kafka, 6).await;
+        join_leave_and_die(Shop { tune: |consumer| consumer.assignors([Assignor::Range]), ..shop }).await;
+    });
+}
+
+#[test]
+fn instances_join_leave_and_die_under_load_on_kip_848() {
+    kip848_on_any_cluster(async |kafka| join_leave_and_die(Shop::open(&kafka, 6).await).await);
+}
+
+#[test]
+fn a_frozen_instance_commits_nothing_when_it_wakes_on_kip_848() {
+    kip848_on_any_cluster(async |kafka| freeze_and_wake(Shop::open(&kafka, 2).await).await);
 }
 
 #[test]

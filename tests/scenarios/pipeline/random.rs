@@ -8,7 +8,7 @@ use fastrand::Rng;
 use futures::TryFutureExt;
 use semel::testing::TransactionVersion::{V1, V2};
 use semel::testing::{Fault, Instance, Problem, Release, StoredRecord, check};
-use semel::{Consumer, ConsumerBuilder, TransactionalProducer, WorkerPool};
+use semel::{Assignor, Consumer, ConsumerBuilder, GroupProtocol, TransactionalProducer, WorkerPool};
 
 use super::*;
 
@@ -23,6 +23,14 @@ enum Kind {
     Pipeline,
     Batches,
     Pool,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Members {
+    Cooperative,
+    Eager,
+    Static,
+    Kip848,
 }
 
 /// Whether the order's handler fails for good, or returns an output that is too large.
@@ -61,14 +69,22 @@ struct World {
     cluster: TestCluster,
     release: Release,
     kind: Kind,
+    members: Members,
     rng: Rng,
     handlers: Handlers,
     services: BTreeMap<u8, Service>,
 }
 
 impl World {
-    fn tune(&mut self, consumer: ConsumerBuilder) -> ConsumerBuilder {
-        let consumer = consumer.session_timeout(seconds(6)).heartbeat_interval(seconds(1)).fetch_max_wait(seconds(2));
+    fn tune(&mut self, consumer: ConsumerBuilder, number: u8) -> ConsumerBuilder {
+        let classic = consumer.clone().session_timeout(seconds(6)).heartbeat_interval(seconds(1));
+        let consumer = match self.members {
+            Members::Cooperative => classic,
+            Members::Eager => classic.assignors([Assignor::Range]),
+            Members::Static => classic.instance_id(format!("service-{number}")),
+            Members::Kip848 => consumer.group_protocol(GroupProtocol::Consumer),
+        };
+        let consumer = consumer.fetch_max_wait(seconds(2));
         consumer
             .subscribe(["orders"])
             .max_batch_len(5)
@@ -79,7 +95,7 @@ impl World {
         let client = self.cluster.client_builder().request_timeout(seconds(3)).operation_timeout(seconds(4));
         let (instance, handlers, kind) = (Instance::new(client), self.handlers.clone(), self.kind);
         let (client, drain_timeout) = (instance.client(), millis(self.rng.u64(..4000)));
-        let consumer = self.tune(Consumer::builder(&client));
+        let consumer = self.tune(Consumer::builder(&client), number);
         let service = if kind == Kind::Pool {
             let pool = WorkerPool::new(consumer.group(BILLING).build().await.unwrap());
             let pool = pool.dead_letters_after(u32::MAX).drain_timeout(drain_timeout).max_commit_map_size(64);
@@ -139,10 +155,11 @@ impl World {
     fn strike_requests(&mut self) -> Fault {
         use Api::*;
         let apis: &[Api] = match self.kind {
-            Kind::Pool => &[OffsetCommit, OffsetCommit, OffsetFetch, Fetch, Heartbeat, Produce],
+            Kind::Pool => &[OffsetCommit, OffsetCommit, OffsetFetch, Fetch, Produce],
             _ => &[Produce, EndTxn, EndTxn, TxnOffsetCommit, AddPartitionsToTxn, InitProducerId, OffsetFetch, Fetch],
         };
-        let api = *self.rng.choice(apis).unwrap();
+        let api =
+            *self.rng.choice(apis.iter().chain(&[Heartbeat, ConsumerGroupHeartbeat]).collect::<Vec<_>>()).unwrap();
         // The manual names this risk: no client can shut out a late write on 2.8 if it dies before it can try.
         let may_be_late = self.release != Release::Kafka2_8 || !matches!(api, Produce | TxnOffsetCommit);
         // Nothing shuts out a late plain commit. It moves the offset back, and only a further record moves it on.
@@ -204,13 +221,16 @@ async fn run(seed: u64) {
     let (release, version) = releases[seed as usize % 3];
     let kind = [Kind::Pipeline, Kind::Pipeline, Kind::Batches, Kind::Pool][seed as usize % 4];
     let cluster = TestCluster::builder().brokers(3).release(release).transaction_version(version);
+    let cluster = cluster.consumer_session_timeout(seconds(6)).consumer_heartbeat_interval(seconds(1));
     let cluster = cluster.topic("orders", PARTITIONS).topic("orders-dlt", 1);
     let cluster = cluster.topic_with("invoices", PARTITIONS, &[("max.message.bytes", "5000")]).start();
     let mut rng = Rng::with_seed(seed);
     place_orders(&cluster, &mut rng).await;
 
     let handlers = Handlers { rng: Arc::new(Mutex::new(rng.fork())), handled: Journal::new() };
-    let mut world = World { cluster, release, kind, rng, handlers, services: BTreeMap::new() };
+    let members = [Members::Cooperative, Members::Eager, Members::Static, Members::Kip848];
+    let members = members[rng.usize(..if release == Release::Kafka2_8 { 3 } else { 4 })];
+    let mut world = World { cluster, release, kind, members, rng, handlers, services: BTreeMap::new() };
     world.start(0).await;
     world.start(1).await;
     let mut faults = Vec::new();
@@ -227,7 +247,7 @@ async fn run(seed: u64) {
     };
     let outcome = timeout(seconds(600), caught_up).await;
     let handles: Vec<_> = world.services.values().map(|service| &service.handle).collect();
-    assert!(outcome.is_ok(), "{kind:?} is stuck, though the faults have ended: {handles:?}");
+    assert!(outcome.is_ok(), "{kind:?} with {members:?} is stuck, though the faults have ended: {handles:?}");
     // Time for whatever is still on its way to arrive, and for what that opens to time out.
     sleep(seconds(20)).await;
     assert!(world.has_caught_up());

@@ -86,7 +86,7 @@ pub struct Shop {
     pub placed: Journal,
     /// Applied to the consumer of each service that starts.
     pub tune: fn(ConsumerBuilder) -> ConsumerBuilder,
-    partitions: u32,
+    pub partitions: u32,
 }
 
 impl Shop {
