@@ -2,6 +2,7 @@
 
 mod faults;
 mod fencing;
+mod runners;
 mod settings;
 mod statics;
 

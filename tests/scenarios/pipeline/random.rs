@@ -158,8 +158,7 @@ impl World {
             Kind::Pool => &[OffsetCommit, OffsetCommit, OffsetFetch, Fetch, Produce],
             _ => &[Produce, EndTxn, EndTxn, TxnOffsetCommit, AddPartitionsToTxn, InitProducerId, OffsetFetch, Fetch],
         };
-        let api =
-            *self.rng.choice(apis.iter().chain(&[Heartbeat, ConsumerGroupHeartbeat]).collect::<Vec<_>>()).unwrap();
+        let api = self.rng.choice([apis, &[Heartbeat, ConsumerGroupHeartbeat]].concat()).unwrap();
         // The manual names this risk: no client can shut out a late write on 2.8 if it dies before it can try.
         let may_be_late = self.release != Release::Kafka2_8 || !matches!(api, Produce | TxnOffsetCommit);
         // Nothing shuts out a late plain commit. It moves the offset back, and only a further record moves it on.
@@ -247,7 +246,8 @@ async fn run(seed: u64) {
     };
     let outcome = timeout(seconds(600), caught_up).await;
     let handles: Vec<_> = world.services.values().map(|service| &service.handle).collect();
-    assert!(outcome.is_ok(), "{kind:?} with {members:?} is stuck, though the faults have ended: {handles:?}");
+    let group = world.cluster.group(BILLING);
+    assert!(outcome.is_ok(), "{kind:?} with {members:?} is stuck, though the faults have ended: {handles:?} {group:?}");
     // Time for whatever is still on its way to arrive, and for what that opens to time out.
     sleep(seconds(20)).await;
     assert!(world.has_caught_up());
