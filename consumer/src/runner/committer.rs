@@ -97,7 +97,7 @@ impl<L: Ledger> Committer<L> {
         loop {
             match self.ledger.load(partition, committed.as_ref()).await {
                 Ok(start) => {
-                    self.board.update(|state| state.scheduler.activate(id, committed.map(|it| it.offset()), start));
+                    self.board.update(|state| state.scheduler.activate(id, committed.as_ref(), start));
                     return Ok(());
                 }
                 Err(error) => self.wait_out(error.at(partition)).await?,

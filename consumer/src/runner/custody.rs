@@ -69,14 +69,17 @@ impl Custody<'_> {
             }
             let is_mapped = track.backlog.first_unread().is_some() || track.backlog.next_wanted().is_some();
             slot.forbid_reset(is_mapped || scheduler.settings.keeps_receipts);
-            // Markers and aborted records move the position without a message.
-            if let Some(position) = slot.position().filter(|position| Some(*position) != track.backlog.position())
-                && check_continuity(scheduler, id, position, self.is_exact)
-                && let Some(track) = scheduler.tracks.get_mut(&id)
-            {
-                track.backlog.advance(position);
-                scheduler.rouse_committer |= !std::mem::replace(&mut track.is_dirty, true);
-                scheduler.offer(id);
+            match slot.position() {
+                Some(position) if Some(position) < track.backlog.position() => {
+                    handle_truncation(scheduler, id, position, self.is_exact);
+                }
+                // Markers and aborted records move the position without a message.
+                Some(position) if Some(position) > track.backlog.position() => {
+                    track.backlog.advance(position, slot.epoch_before(position));
+                    scheduler.rouse_committer |= !std::mem::replace(&mut track.is_dirty, true);
+                    scheduler.offer(id);
+                }
+                _ => {}
             }
         }
         self.set_paused(slot, paused);
@@ -117,22 +120,18 @@ impl Custody<'_> {
     }
 }
 
-/// Whether the track can go on at `offset`. If the log has gone backwards, an inexact runner starts afresh there.
-pub(super) fn check_continuity(scheduler: &mut Scheduler, id: TrackId, offset: Offset, is_exact: bool) -> bool {
-    let Some(track) = scheduler.tracks.get(&id) else { return false };
-    let Some(position) = track.backlog.position().filter(|position| offset < *position) else { return true };
-    let (partition, tenure) = (track.partition.clone(), track.tenure);
-    let what = format!("the log has gone back from offset {position} to {offset}, as after an unclean leader election");
+/// Acts on a log that has lost its records from `end` on.
+pub(super) fn handle_truncation(scheduler: &mut Scheduler, id: TrackId, end: Offset, is_exact: bool) {
+    let Some(track) = scheduler.tracks.get(&id) else { return };
+    let known = track.backlog.remainder().map_or(end, |(_, known)| known);
+    let what = format!("the log has gone back from offset {known} to {end}, as after an unclean leader election");
     if is_exact {
         let remedy = "records that were handled are gone, and others may have their offsets; reset the group's offset";
-        scheduler.halt(Error::new(ErrorKind::Halted, format!("{what}: {remedy}")).at(&partition));
-        return false;
+        scheduler.halt(Error::new(ErrorKind::Halted, format!("{what}: {remedy}")).at(&track.partition));
+    } else {
+        tracing::warn!(partition = %track.partition, "{what}");
+        scheduler.truncate(id, end);
     }
-    tracing::warn!(%partition, "{what}");
-    scheduler.forget(id);
-    let successor = scheduler.open_track(&partition, tenure);
-    scheduler.activate(successor, None, super::ledger::Start { offset: Some(offset), map: None });
-    false
 }
 
 /// Acts on the consumer's word that a partition's position is not in the log.

@@ -10,6 +10,9 @@
 //! | CRC-32 (IEEE) of the above | Four bytes, big-endian |
 //!
 //! Every record below the mark that is not listed is finished. Brokers mangle metadata that is not text.
+//!
+//! The commit's leader epoch is that of the record before the mark, which tells the finished records from any that took
+//! their offsets after a truncation.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD as BASE64;

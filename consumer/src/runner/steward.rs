@@ -10,7 +10,7 @@ use semel_client::{Error, ErrorKind};
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::board::{Board, BoardState, Life};
-use super::custody::{Custody, LAST_COMMIT, check_continuity, handle_out_of_range};
+use super::custody::{Custody, LAST_COMMIT, handle_out_of_range, handle_truncation};
 use super::scheduler::{PATIENCE, Phase};
 use super::settings::Order;
 use super::work::{Lane, RECORD_OVERHEAD, Work};
@@ -105,8 +105,8 @@ impl<'a> Steward<'a> {
                 let is_wanted = is_current && track.seek.is_none() && scheduler.stops_at.is_none();
                 for (lane, work) in works.into_iter().filter(|_| is_wanted) {
                     let track = scheduler.tracks.get_mut(&id)?;
-                    if track.backlog.position().is_some_and(|position| work.first().offset() < position) {
-                        check_continuity(scheduler, id, work.first().offset(), self.is_exact);
+                    if let Some(end) = track.backlog.first_replacement(&work) {
+                        handle_truncation(scheduler, id, end, self.is_exact);
                         return None;
                     }
                     // Reading an earlier owner's range can show that its listed records were compacted away.

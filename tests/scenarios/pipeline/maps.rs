@@ -98,3 +98,24 @@ fn a_listed_record_lost_to_retention_halts_the_pipeline_and_keeps_the_map() {
         assert_eq!((shop.committed().await, shop.billed().await.len()), (committed, 18));
     });
 }
+
+#[test]
+fn a_log_that_was_truncated_between_the_commit_and_its_mark_halts_every_successor() {
+    on_embedded(async |kafka, cluster| {
+        let shop = Shop::open(&kafka, 1).await;
+        shop.place(0..5, 10).await;
+        shop.place(5..10, 10).await;
+        let first = shop.pipeline(|pipeline| pipeline, |order| bill_unless(key(&order) == 0, order));
+        shop.has_billed(9).await;
+        first.kill().await;
+        cluster.elect_unclean_leader("orders", 0, BrokerId(2), Offset(5));
+        shop.place(10..20, 10).await;
+
+        for _ in 0..2 {
+            let error = timeout(seconds(60), shop.billing_pipeline().halted()).await.expect("it has not halted");
+            assert_mentions(&error, &["orders-0", "from offset 10 to 5"]);
+        }
+
+        assert!(shop.billed().await.iter().all(|(_, number)| *number < 10));
+    });
+}

@@ -4,14 +4,6 @@ use semel::ResetPolicy;
 
 use super::*;
 
-/// Leaves a map that lists the orders of key 0.
-async fn leave_map(shop: &Shop, journal: &Journal) {
-    let others = shop.placed.entries().iter().filter(|(key, _)| *key != 0).count();
-    let pool = slow_pool(shop, journal, impatient, key_0_hangs).await;
-    journal.reaches(others).await;
-    pool.stop().await.unwrap();
-}
-
 #[test]
 fn foreign_metadata_is_ignored_and_a_damaged_map_means_replay() {
     on_any_cluster(async |kafka| {
@@ -115,24 +107,5 @@ fn a_missing_acl_for_commits_halts_the_pool() {
         let error = shop.noting_pool(&Journal::new()).await.halted().await;
 
         assert_eq!(error.kind(), ErrorKind::Denied);
-    });
-}
-
-#[test]
-fn a_log_that_is_truncated_while_its_partition_is_held_back_is_read_again_from_the_break() {
-    on_embedded(async |kafka, cluster| {
-        let (mut shop, journal) = (Shop::open(&kafka, 2).await, Journal::new());
-        shop.tune = |consumer| consumer.memory_limit(64 << 10);
-        shop.place(0..5, 1).await;
-        shop.place(5..100, 1).await;
-        let time = |order: &Message| if number(order) == 0 { seconds(2) } else { Duration::ZERO };
-        let _pool = slow_pool(&shop, &journal, |pool| pool, time).await;
-        sleep(seconds(1)).await;
-
-        cluster.elect_unclean_leader("orders", 0, semel::BrokerId(2), Offset(5));
-        shop.place(100..200, 1).await;
-        until(|| journal.entries().contains(&(0, 199))).await;
-
-        assert_eq!(journal.entries().iter().filter(|(_, number)| *number >= 100).count(), 100);
     });
 }

@@ -4,6 +4,7 @@ mod lifecycle;
 mod maps;
 mod scheduling;
 pub mod shop;
+mod truncation;
 
 use std::future::pending;
 
@@ -44,4 +45,12 @@ fn key_0_hangs(order: &Message) -> Duration {
 
 fn impatient(pool: WorkerPool) -> WorkerPool {
     pool.drain_timeout(millis(100))
+}
+
+/// Leaves a map that lists the orders of key 0.
+async fn leave_map(shop: &Shop, journal: &Journal) {
+    let others = shop.placed.entries().iter().filter(|(key, _)| *key != 0).count();
+    let pool = slow_pool(shop, journal, impatient, key_0_hangs).await;
+    journal.reaches(others).await;
+    pool.stop().await.unwrap();
 }

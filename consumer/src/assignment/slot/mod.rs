@@ -170,6 +170,11 @@ impl Slot {
         }
     }
 
+    /// A leader epoch that lasts until `offset` at least, going by what was fetched.
+    pub fn epoch_before(&self, offset: Offset) -> LeaderEpoch {
+        self.trail.epoch_before(offset)
+    }
+
     /// The position, or why it cannot be found, or `None` while it is being looked up.
     pub fn take_position(&mut self) -> Option<Result<Offset, Error>> {
         self.position().map(Ok).or_else(|| self.failure.take().map(Err))

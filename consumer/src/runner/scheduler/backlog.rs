@@ -8,6 +8,7 @@ use semel_client::Offset;
 use semel_protocol::LeaderEpoch;
 use tokio::time::Instant;
 
+use crate::Message;
 use crate::runner::map::{self, CommitMap};
 use crate::runner::work::{Lane, Work};
 
@@ -43,8 +44,7 @@ pub(in crate::runner) struct Backlog {
     ready: BinaryHeap<Reverse<(Offset, u64)>>,
     /// Everything below this has been read. It is unknown at first, without a committed offset.
     position: Option<Offset>,
-    /// The last record that was read, and its leader epoch.
-    latest: Option<(Offset, LeaderEpoch)>,
+    epochs: Epochs,
     /// Just past the highest finished record.
     mark: Offset,
     /// Just past the highest record ever started, and so the furthest that the mark can get without another start.
@@ -56,6 +56,21 @@ pub(in crate::runner) struct Backlog {
     cost: usize,
 }
 
+/// The leader epochs that show whether the log still holds what was read, and what was finished (KIP-320).
+#[derive(Debug)]
+struct Epochs {
+    /// Lasts until the position at least.
+    read: LeaderEpoch,
+    /// That of the highest finished record. A record below the mark with a later one has taken another's place.
+    finished: LeaderEpoch,
+}
+
+impl Default for Epochs {
+    fn default() -> Self {
+        Self { read: LeaderEpoch::NONE, finished: LeaderEpoch::NONE }
+    }
+}
+
 /// What a commit stores for one partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(in crate::runner) struct Progress {
@@ -65,9 +80,31 @@ pub(in crate::runner) struct Progress {
 }
 
 impl Backlog {
-    pub fn starting_at(position: Option<Offset>, map: Option<CommitMap>) -> Self {
+    /// `epoch` is the one that was committed with `position`.
+    pub fn starting_at(position: Option<Offset>, map: Option<CommitMap>, epoch: LeaderEpoch) -> Self {
+        let epochs = Epochs { read: epoch, finished: if map.is_some() { epoch } else { LeaderEpoch::NONE } };
         let CommitMap { unfinished, mark } = map.unwrap_or(CommitMap { unfinished: Vec::new(), mark: Offset(0) });
-        Self { position, mark, reach: mark, listed: unfinished.len(), unread: unfinished.into(), ..Self::default() }
+        let (listed, unread) = (unfinished.len(), unfinished.into());
+        Self { position, epochs, mark, reach: mark, listed, unread, ..Self::default() }
+    }
+
+    /// What is left to do in a log that was truncated to `end`, with the finished records in `redone`.
+    pub fn truncated(&self, end: Offset, redone: impl Iterator<Item = Offset>) -> Self {
+        let mut unfinished: Vec<_> = self.unfinished().chain(redone).collect();
+        unfinished.sort_unstable();
+        let (position, mark) = (unfinished.first().map_or(end, |first| end.min(*first)), self.mark.min(end));
+        unfinished.retain(|offset| *offset < mark);
+        let map = (position < mark).then_some(CommitMap { unfinished, mark });
+        Self::starting_at(Some(position), map, self.epoch_before(position))
+    }
+
+    /// The first of these records that has the offset of one that was read or finished, and is another.
+    pub fn first_replacement(&self, work: &Work) -> Option<Offset> {
+        let is_later = |message: &Message| self.epochs.finished.known().is_some_and(|it| epoch_of(message) > it);
+        let is_replacement = |message: &&Message| {
+            Some(message.offset()) < self.position || (message.offset() < self.mark && is_later(message))
+        };
+        work.messages().iter().find(is_replacement).map(Message::offset)
     }
 
     pub fn cost(&self) -> usize {
@@ -108,8 +145,8 @@ impl Backlog {
     }
 
     /// Notes that the log has no further record below `position`. Listed ones that it lacks were compacted away.
-    pub fn advance(&mut self, position: Offset) {
-        self.position = Some(position);
+    pub fn advance(&mut self, position: Offset, epoch: LeaderEpoch) {
+        (self.position, self.epochs.read) = (Some(position), epoch);
         while self.unread.pop_front_if(|unread| *unread < position).is_some() {
             self.listed -= 1;
         }
@@ -118,8 +155,7 @@ impl Backlog {
     /// Takes in records that lie at or past the position, less those that an earlier owner finished.
     pub fn admit(&mut self, mut work: Work, lane: Option<Lane>, now: Instant) {
         let (last, is_listed) = (work.last(), work.first().offset() < self.mark);
-        let end = Offset(last.offset().0 + 1);
-        self.latest = Some((last.offset(), last.source().header.leader_epoch));
+        let (end, epoch) = (Offset(last.offset().0 + 1), epoch_of(last));
         let is_unfinished = |offset| offset >= self.mark || self.unread.binary_search(&offset).is_ok();
         let has_any = match &mut work {
             _ if !is_listed => true,
@@ -129,7 +165,7 @@ impl Backlog {
                 !messages.is_empty()
             }
         };
-        self.advance(end);
+        self.advance(end, epoch);
         if has_any {
             self.insert(work, lane, now);
         }
@@ -213,7 +249,10 @@ impl Backlog {
     /// Removes an entry that was started, which lets the next in its lane start.
     pub fn finish(&mut self, offset: Offset) -> Option<Work> {
         let entry = self.entries.remove(&offset)?;
-        self.mark = self.mark.max(Offset(entry.work.last().offset().0 + 1));
+        let last = entry.work.last();
+        if last.offset() >= self.mark {
+            (self.mark, self.epochs.finished) = (Offset(last.offset().0 + 1), epoch_of(last));
+        }
         self.listed -= 1;
         self.cost -= entry.cost;
         match (entry.next_in_lane, entry.lane.map(|lane| self.lane_ends.entry(lane))) {
@@ -265,21 +304,31 @@ impl Backlog {
 
     /// The lowest unfinished offset, with the map of what lies past it.
     pub fn progress(&self) -> Option<Progress> {
-        let unfinished =
-            || self.entries.values().flat_map(|entry| entry.work.offsets()).chain(self.unread.iter().copied());
-        let offset = unfinished().next().unwrap_or(self.position?.max(self.mark));
+        let offset = self.unfinished().next().unwrap_or(self.position?.max(self.mark));
         let map = (offset < self.mark).then(|| CommitMap {
-            unfinished: unfinished().take_while(|offset| *offset < self.mark).collect(),
+            unfinished: self.unfinished().take_while(|offset| *offset < self.mark).collect(),
             mark: self.mark,
         });
         Some(Progress { offset, leader_epoch: self.epoch_before(offset), map })
     }
 
-    /// A leader epoch that lasts until `offset` at least, unless the log is truncated.
-    pub fn epoch_before(&self, offset: Offset) -> LeaderEpoch {
-        // Past the last record read, its epoch may have ended, which would look like a truncation.
-        self.latest.filter(|(latest, _)| offset.0 <= latest.0 + 1).map_or(LeaderEpoch::NONE, |(_, epoch)| epoch)
+    fn unfinished(&self) -> impl Iterator<Item = Offset> {
+        self.entries.values().flat_map(|entry| entry.work.offsets()).chain(self.unread.iter().copied())
     }
+
+    /// A leader epoch that lasts until `offset` at least, unless the log is truncated. With a map it is the mark's.
+    pub fn epoch_before(&self, offset: Offset) -> LeaderEpoch {
+        match self.epochs.finished.known() {
+            Some(finished) if offset <= self.mark => finished,
+            _ if Some(offset) <= self.position => self.epochs.read,
+            // The last one seen may have ended by then, which would look like a truncation.
+            _ => LeaderEpoch::NONE,
+        }
+    }
+}
+
+fn epoch_of(message: &Message) -> LeaderEpoch {
+    message.source().header.leader_epoch
 }
 
 /// How far past the reach a record may start.

@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use semel_client::{Error, Offset, TopicPartition};
+use semel_protocol::LeaderEpoch;
 use tokio::time::Instant;
 
 use self::backlog::Leeway;
@@ -110,10 +111,28 @@ impl Scheduler {
         self.latest_track
     }
 
-    pub fn activate(&mut self, id: TrackId, committed: Option<Offset>, Start { offset, map }: Start) {
+    pub fn activate(&mut self, id: TrackId, committed: Option<&Committed>, Start { offset, map }: Start) {
+        let resumed = committed.filter(|committed| Some(committed.offset()) == offset);
+        let backlog = Backlog::starting_at(offset, map, resumed.map_or(LeaderEpoch::NONE, Committed::leader_epoch));
+        self.begin(id, backlog, offset.filter(|_| resumed.is_none()));
+    }
+
+    /// Gives a track a successor with all of its work below `end`, where the log was truncated.
+    pub fn truncate(&mut self, id: TrackId, end: Offset) {
+        let Some(track) = self.tracks.get(&id) else { return };
+        // Their outputs go with the track.
+        let unstored = self.outputs.iter().filter(|output| output.job.track == id).map(|output| output.job.offset);
+        let (backlog, partition, tenure) =
+            (track.backlog.truncated(end, unstored), track.partition.clone(), track.tenure);
+        self.rulings.entry(partition.clone()).and_modify(|rulings| rulings.retain(|offset, _| *offset < end));
+        self.forget(id);
+        let (successor, seek) = (self.open_track(&partition, tenure), backlog.position());
+        self.begin(successor, backlog, seek);
+    }
+
+    fn begin(&mut self, id: TrackId, backlog: Backlog, seek: Option<Offset>) {
         let Some(track) = self.tracks.get_mut(&id) else { return };
-        (track.phase, track.backlog) = (Phase::Active, Backlog::starting_at(offset, map));
-        track.seek = offset.filter(|_| offset != committed);
+        (track.phase, track.backlog, track.seek) = (Phase::Active, backlog, seek);
         // Or the group's offset would show a lag that is not there until the partition's next record.
         track.is_dirty |= self.settings.keeps_receipts && track.seek.is_some();
         self.rouse_steward = true;
