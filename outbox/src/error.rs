@@ -28,6 +28,7 @@ impl From<EnqueueError> for Error {
 pub(crate) fn of_database(error: sqlx::Error) -> Error {
     let state = error.as_database_error().and_then(|error| error.code());
     let kind = match (&error, state.as_deref()) {
+        _ if is_over_a_users_limit(&error) => ErrorKind::Unavailable,
         (_, Some("28000" | "28P01" | "42501")) => ErrorKind::Denied,
         // SQL's class 42 is a wrong statement or a missing table, and 3D and 3F a missing database or schema.
         (_, Some(state)) if state.len() == 5 && ["42", "3D", "3F"].iter().any(|class| state.starts_with(class)) => {
@@ -40,6 +41,18 @@ pub(crate) fn of_database(error: sqlx::Error) -> Error {
         _ => ErrorKind::Unavailable,
     };
     Error::new(kind, error.to_string())
+}
+
+/// MySQL files a user's limit on connections or statements under the code of a wrong statement.
+fn is_over_a_users_limit(error: &sqlx::Error) -> bool {
+    match error.as_database_error() {
+        #[cfg(feature = "mysql")]
+        Some(error) => {
+            let error = error.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>();
+            error.is_some_and(|error| matches!(error.number(), 1203 | 1226))
+        }
+        _ => false,
+    }
 }
 
 pub(crate) fn misconfigured(message: impl Into<String>) -> Error {

@@ -6,6 +6,8 @@ mod error;
 mod event;
 mod headers;
 mod inbox;
+#[doc(hidden)]
+pub mod internal;
 mod operator;
 mod outbox;
 mod relay;

@@ -2,8 +2,9 @@
 
 #![allow(missing_docs, reason = "nothing outside this binary can use them")]
 
-mod enqueue;
+mod protocol;
 // These two are public because no one test binary, or choice of features, uses all that they offer.
 #[path = "../scenarios/support/mod.rs"]
 pub mod scenarios;
+mod sql;
 pub mod support;

@@ -13,6 +13,7 @@ use std::time::Duration;
 use semel_client::internal::{ErrorExt, check_duration, check_topic_name};
 use semel_client::{Client, Error, ErrorKind};
 use semel_consumer::Status;
+use semel_producer::internal::transactional;
 use semel_producer::{Producer, ProducerBuilder};
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -27,7 +28,8 @@ use crate::store::{MOST_ROWS, SqlStore, Store};
 /// Publishes the rows of an [`Outbox`]. `read_committed` readers see each once, in order within its topic and key.
 ///
 /// Run as many replicas as you like: one holds a lease and publishes, and the others stand by. Each opens two database
-/// connections of its own, with the options of the outbox's pool.
+/// connections of its own, with the options of the outbox's pool. So give SQLite a file: in memory, its connections
+/// fail on each other's locks.
 ///
 /// ```no_run
 /// # use semel_outbox::{Database, Outbox, Relay};
@@ -52,6 +54,7 @@ struct Settings {
     transaction_timeout: Duration,
     batch_rows: usize,
     batch_bytes: usize,
+    shortest_poll: Duration,
     poll_interval: Duration,
     drain_timeout: Duration,
 }
@@ -70,6 +73,7 @@ impl Relay {
             transaction_timeout: Duration::from_secs(10),
             batch_rows: 10_000,
             batch_bytes: 4 << 20,
+            shortest_poll: Duration::from_millis(1),
             poll_interval: Duration::from_millis(100),
             drain_timeout: Duration::from_secs(25),
         };
@@ -126,6 +130,11 @@ impl Relay {
         self
     }
 
+    pub(crate) fn shortest_poll(mut self, interval: Duration) -> Self {
+        self.settings.shortest_poll = interval;
+        self
+    }
+
     /// How long the batches in hand get to finish at shutdown. Default: 25 s.
     pub fn drain_timeout(mut self, timeout: Duration) -> Self {
         self.settings.drain_timeout = timeout;
@@ -152,6 +161,8 @@ impl Relay {
 
     async fn serve(&self, shutdown: impl Future) -> Result<(), Error> {
         self.settings.check()?;
+        // A standby would otherwise learn of a wrong setting only when it is needed.
+        drop(transactional(self.settings.producer.clone(), &self.settings.prefix).build().await?);
         let mut replica = Replica::new(self);
         let outcome = {
             let mut serving = pin!(replica.serve());
@@ -193,7 +204,7 @@ impl Settings {
             .map_err(|error| error.becomes(ErrorKind::Misconfigured, "the relay's prefix"))?;
         check_duration("lease", self.lease, Duration::from_millis(100))?;
         check_duration("transaction_timeout", self.transaction_timeout, Duration::from_millis(1))?;
-        check_duration("poll_interval", self.poll_interval, Duration::from_millis(1))?;
+        check_duration("poll_interval", self.poll_interval, self.shortest_poll)?;
         check_duration("drain_timeout", self.drain_timeout, Duration::ZERO)?;
         match (self.batch_rows, self.batch_bytes) {
             (_, 0) => Err(misconfigured("batch_bytes is 0, but must be at least 1")),

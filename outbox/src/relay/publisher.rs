@@ -130,6 +130,7 @@ impl TopicVetting {
             .chunk_by(|first, second| first.record.topic() == second.record.topic())
             .map(|run| run[0].record.topic());
         let unknown: BTreeSet<_> = topics.filter(|topic| !self.usable.contains(*topic)).collect();
+        self.unusable.retain(|_, verdict| verdict.revision == revision);
         let mut pending: Vec<Arc<str>> = unknown.iter().copied().map(Arc::from).collect();
         let (grace_ends, mut backoff, mut reasons) = (Instant::now() + TOPIC_GRACE, cluster.backoff(), BTreeMap::new());
         while !pending.is_empty() {

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use futures::TryFutureExt;
 use futures::future::join;
 use semel_client::internal::cluster;
 use semel_consumer::Status;
@@ -70,7 +71,8 @@ impl Term<'_> {
     /// Returns the next batch, if that was read meanwhile.
     async fn publish(&mut self, batch: Batch) -> Result<Batch, Interruption> {
         self.topics.vet(cluster(&self.relay.client), &batch.rows, self.ledger.revision).await?;
-        let publishing = self.publisher.publish(&batch.rows, batch.checkpoint);
+        let count = |_: &()| self.relay.handle.with(|state| state.published += batch.rows.len() as u64);
+        let publishing = self.publisher.publish(&batch.rows, batch.checkpoint).inspect_ok(count);
         // Reading ahead pays only under a backlog. Otherwise it would make new rows wait for one batch more.
         let next = if batch.has_more || self.ledger.is_oldest_confirmed {
             let topics = batch.has_more.then_some(&*self.topics);
@@ -81,7 +83,6 @@ impl Term<'_> {
         };
         self.ledger.is_oldest_confirmed = true;
         self.restate_at = Instant::now() + RESTATE_EVERY;
-        self.relay.handle.with(|state| state.published += batch.rows.len() as u64);
         Ok(next)
     }
 
@@ -94,7 +95,7 @@ impl Term<'_> {
                 self.publisher.publish(&[], self.ledger.settled).await?;
                 self.restate_at = Instant::now() + RESTATE_EVERY;
             }
-            let pause = (since.elapsed() / POLLS_PER_IDLE_TIME).clamp(Duration::from_millis(1), settings.poll_interval);
+            let pause = (since.elapsed() / POLLS_PER_IDLE_TIME).clamp(settings.shortest_poll, settings.poll_interval);
             let was_rung = tokio::select! {
                 biased;
                 () = handle.steered() => false,

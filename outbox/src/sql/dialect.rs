@@ -40,10 +40,12 @@ impl Dialect {
     pub(crate) fn begin_as_relay(self, patience: Duration) -> String {
         let (begin, millis) = (self.begin(), patience.as_millis());
         match self {
-            // An outbox's statistics are nearly always wrong, and the primary key is always the right plan.
+            // An outbox's statistics are nearly always wrong, and the primary key is always the right plan. A
+            // manifest, and with it the rows that it lists, must be on disk before they are published.
             Self::Postgres => format!(
                 "{begin}; SET LOCAL idle_in_transaction_session_timeout = {millis}; SET LOCAL tcp_user_timeout = {millis}; \
-                 SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off"
+                 SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off; \
+                 SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
             ),
             Self::MySql => {
                 format!("SET SESSION wait_timeout = {0}, net_write_timeout = {0}; {begin}", millis.div_ceil(1000))

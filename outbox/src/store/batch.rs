@@ -94,7 +94,7 @@ async fn screen(tables: &mut dyn Tables, rows: &mut Vec<Row>, limits: &Limits, h
         if !is_behind {
             first_parked.extend(lane.map(|lane| (lane, row.id)));
         }
-        parkings.push(Parking { id: row.id, lane, reason });
+        parkings.push(row.parking(reason));
         false
     });
     park(tables, &parkings).await

@@ -56,6 +56,10 @@ impl ScanFloor {
 
     /// Takes in a scan from `start`: the oldest row that remains, and the highest id that it saw.
     pub fn note_scan(&mut self, start: i64, oldest: Option<i64>, highest: Option<i64>) {
+        if oldest.zip(self.floor).is_some_and(|(oldest, floor)| oldest < floor) {
+            // Ids have started again, or were given by hand, so those that were seen say nothing of the next.
+            *self = Self::new();
+        }
         let raised = self.ripe.take().map(|id| id.saturating_add(1)).max(self.floor);
         self.floor = raised.map(|floor| oldest.map_or(floor, |oldest| oldest.min(floor)));
         self.highest_seen = self.highest_seen.max(highest);

@@ -6,9 +6,11 @@
 mod batch;
 mod floor;
 mod manifest;
+pub(crate) mod memory;
 mod row;
 mod sql;
 mod tables;
+pub(crate) mod tap;
 
 use std::time::Duration;
 
@@ -164,7 +166,7 @@ impl Claim<'_> {
     }
 
     /// Deletes the batch that Kafka has confirmed, if there is one. Given `limits`, opens a manifest for the next.
-    pub async fn advance(&self, ledger: &mut Ledger, next: Option<(Token, Limits)>) -> Result<Batch, Interruption> {
+    pub async fn advance(&self, ledger: &mut Ledger, mut next: Option<(Token, Limits)>) -> Result<Batch, Interruption> {
         let (mut tables, mut control) = self.lock_as_owner().await?;
         if control.settled != ledger.settled || tables.manifests().await? != ledger.open {
             tables.commit().await?;
@@ -179,6 +181,8 @@ impl Claim<'_> {
         }
         if std::mem::replace(&mut ledger.revision, control.revision) != control.revision {
             ledger.floor = ScanFloor::new();
+            // The operator who released rows has probably created their topic.
+            next.iter_mut().for_each(|(_, limits)| limits.unusable_topics.clear());
         }
         let mut batch = Batch::default();
         if let Some((token, limits)) = next {

@@ -7,6 +7,9 @@ use sha2::{Digest, Sha256};
 use crate::event::ID_HEADER;
 use crate::headers;
 
+/// A reason can quote the row, and must fit its column, or the row could never be parked.
+const LONGEST_REASON: usize = 1000;
+
 /// A row as the table has it. Anybody may have written it.
 #[derive(Clone, Debug, Default)]
 #[allow(missing_docs, reason = "they are the table's columns")]
@@ -64,7 +67,8 @@ impl Row {
         digest.first_chunk().map(|bytes| Lane(i64::from_be_bytes(*bytes)))
     }
 
-    pub fn parking(&self, reason: Option<String>) -> Parking {
+    pub fn parking(&self, mut reason: Option<String>) -> Parking {
+        reason.iter_mut().for_each(|reason| reason.truncate(reason.floor_char_boundary(LONGEST_REASON)));
         Parking { id: self.id, lane: self.lane(), reason }
     }
 }

@@ -1,0 +1,320 @@
+//! A store in memory, on tokio's clock, which behaves as PostgreSQL does at READ COMMITTED.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::{Mutex, MutexGuard};
+use semel_client::internal::{ErrorExt, record_parts};
+use semel_client::{Error, ErrorKind, Record};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+
+use super::Store;
+use super::floor::Writers;
+use super::manifest::{IdRanges, Manifest};
+use super::row::{Lane, Parking, StoredRow};
+use super::tables::{Control, Scan, ShowRow, Tables};
+use crate::event::EventId;
+use crate::headers;
+
+const OPERATOR_PATIENCE: Duration = Duration::from_secs(60);
+
+/// An outbox that needs no database, and does the same in every run. Clones share it.
+#[derive(Clone, Debug)]
+pub struct MemoryStore(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    state: Mutex<State>,
+    unlocked: Notify,
+    started: Instant,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    data: Backup,
+    /// Numbers transactions, events and relay ids. No restore rewinds it.
+    serial: u64,
+    writers: BTreeSet<u64>,
+    /// The transaction that has locked the control row, and when it will have been silent for too long.
+    holder: Option<(u64, Instant)>,
+}
+
+/// All that a [`MemoryStore`] has committed.
+#[derive(Clone, Debug, Default)]
+pub struct Backup {
+    control: Control,
+    manifests: Vec<Manifest>,
+    rows: BTreeMap<i64, Arc<Columns>>,
+    parked: BTreeMap<i64, (Option<Lane>, Arc<Columns>)>,
+    last_id: i64,
+}
+
+#[derive(Debug)]
+struct Columns {
+    event_id: String,
+    topic: String,
+    key: Option<Vec<u8>>,
+    value: Option<Vec<u8>>,
+    headers: Option<String>,
+    partition: Option<i64>,
+    timestamp: Option<i64>,
+}
+
+impl State {
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+}
+
+impl Default for MemoryStore {
+    fn default() -> Self {
+        let mut state = State::default();
+        state.data.control.relay_id = "memory".into();
+        Self(Arc::new(Shared { state: Mutex::new(state), unlocked: Notify::new(), started: Instant::now() }))
+    }
+}
+
+impl MemoryStore {
+    /// Begins an application's transaction.
+    pub fn begin(&self) -> MemoryWriter {
+        MemoryWriter { store: self.clone(), serial: self.state().next_serial(), rows: Vec::new() }
+    }
+
+    /// How many rows wait, as in [`OutboxStatus`](crate::OutboxStatus).
+    pub fn backlog(&self) -> usize {
+        self.state().data.rows.len()
+    }
+
+    /// How many rows are parked.
+    pub fn parked(&self) -> usize {
+        self.state().data.parked.len()
+    }
+
+    /// Copies what is committed.
+    pub fn back_up(&self) -> Backup {
+        self.state().data.clone()
+    }
+
+    /// Goes back to a copy, and to the ids that came next then. A relay's open transaction fails.
+    pub fn restore(&self, backup: Backup) {
+        let mut state = self.state();
+        (state.data, state.holder) = (backup, None);
+    }
+
+    /// Gives out the ids of deleted rows again, as SQLite does without `AUTOINCREMENT`.
+    pub fn reuse_ids(&self) {
+        let data = &mut self.state().data;
+        data.last_id = data.rows.keys().chain(data.parked.keys()).copied().max().unwrap_or(0);
+    }
+
+    /// As [`Outbox::release_all`](crate::Outbox::release_all).
+    pub async fn release_all(&self) {
+        let _lock = self.acquire(OPERATOR_PATIENCE).await;
+        let data = &mut self.state().data;
+        data.rows.extend(std::mem::take(&mut data.parked).into_iter().map(|(id, (_, columns))| (id, columns)));
+        data.control.revision += 1;
+    }
+
+    /// As [`Outbox::end_halt`](crate::Outbox::end_halt).
+    pub async fn end_halt(&self) {
+        let lock = self.acquire(OPERATOR_PATIENCE).await;
+        let data = &mut self.state().data;
+        if data.control.halt.take().is_some() {
+            data.manifests.clear();
+            data.control.relay_id = format!("memory-{}", lock.serial);
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock()
+    }
+
+    fn control(&self, data: &Backup) -> Control {
+        let now = i64::try_from(self.0.started.elapsed().as_millis()).unwrap_or(i64::MAX);
+        Control { now, has_parked: !data.parked.is_empty(), ..data.control.clone() }
+    }
+
+    async fn acquire(&self, patience: Duration) -> MemoryTables {
+        loop {
+            let unlocked = self.0.unlocked.notified();
+            let expires = {
+                let mut state = self.state();
+                match state.holder {
+                    Some((_, expires)) if Instant::now() < expires => expires,
+                    _ => {
+                        let serial = state.next_serial();
+                        state.holder = Some((serial, Instant::now() + patience));
+                        let (control, manifests) = (self.control(&state.data), state.data.manifests.clone());
+                        let (deleted, parked) = Default::default();
+                        let store = self.clone();
+                        return MemoryTables { store, serial, patience, control, manifests, deleted, parked };
+                    }
+                }
+            };
+            _ = timeout_at(expires, unlocked).await;
+        }
+    }
+}
+
+/// An application's transaction. Dropping it rolls back.
+#[derive(Debug)]
+pub struct MemoryWriter {
+    store: MemoryStore,
+    serial: u64,
+    rows: Vec<(i64, Arc<Columns>)>,
+}
+
+impl MemoryWriter {
+    /// Writes a row unchecked, as a plain `INSERT` does. It gets its id now, and shows once it is committed.
+    pub fn insert(&mut self, record: &Record<'_>) {
+        let (mut state, parts) = (self.store.state(), record_parts(record));
+        let columns = Columns {
+            event_id: EventId::from_bytes(u128::from(state.next_serial()).to_be_bytes()).to_string(),
+            topic: parts.topic.to_string(),
+            key: parts.key.as_bytes().map(<[u8]>::to_vec),
+            value: parts.value.as_bytes().map(<[u8]>::to_vec),
+            headers: headers::encode(parts.headers.iter().map(|(name, value)| (&**name, value.as_bytes()))),
+            partition: parts.partition.map(i64::from),
+            timestamp: parts.timestamp.map(|time| time.as_millis()),
+        };
+        state.writers.insert(self.serial);
+        state.data.last_id += 1;
+        self.rows.push((state.data.last_id, Arc::new(columns)));
+    }
+
+    /// Commits.
+    pub fn commit(mut self) {
+        self.store.state().data.rows.extend(self.rows.drain(..));
+    }
+}
+
+impl Drop for MemoryWriter {
+    fn drop(&mut self) {
+        self.store.state().writers.remove(&self.serial);
+    }
+}
+
+#[async_trait]
+impl Store for MemoryStore {
+    async fn check(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    async fn glance(&self, from: i64) -> Result<(Control, bool), Error> {
+        let data = &self.state().data;
+        Ok((self.control(data), data.rows.range(from..).next().is_some()))
+    }
+
+    async fn lock(&self, patience: Duration) -> Result<(Box<dyn Tables>, Control), Error> {
+        let tables = self.acquire(patience).await;
+        let control = tables.control.clone();
+        Ok((Box::new(tables), control))
+    }
+}
+
+/// Holds its changes until it commits. Only new rows can appear meanwhile, since all else takes the lock.
+struct MemoryTables {
+    store: MemoryStore,
+    serial: u64,
+    patience: Duration,
+    control: Control,
+    manifests: Vec<Manifest>,
+    deleted: BTreeSet<i64>,
+    parked: BTreeMap<i64, (Option<Lane>, Arc<Columns>)>,
+}
+
+impl MemoryTables {
+    /// Begins a statement.
+    fn state(&self) -> Result<MutexGuard<'_, State>, Error> {
+        let (mut state, now) = (self.store.state(), Instant::now());
+        if !state.holder.is_some_and(|(holder, expires)| holder == self.serial && now < expires) {
+            return Err(Error::new(ErrorKind::Unavailable, "the database has ended the transaction"));
+        }
+        state.holder = Some((self.serial, now + self.patience));
+        Ok(state)
+    }
+}
+
+#[async_trait]
+impl Tables for MemoryTables {
+    async fn write_control(&mut self, control: &Control) -> Result<(), Error> {
+        self.control = control.clone();
+        self.state().map(drop)
+    }
+
+    async fn manifests(&mut self) -> Result<Vec<Manifest>, Error> {
+        self.state().map(|_| self.manifests.clone())
+    }
+
+    async fn add_manifest(&mut self, manifest: &Manifest) -> Result<(), Error> {
+        self.manifests.push(manifest.clone());
+        self.state().map(drop)
+    }
+
+    async fn remove_manifests(&mut self, through: i64) -> Result<(), Error> {
+        self.manifests.retain(|manifest| manifest.checkpoint.number > through);
+        self.state().map(drop)
+    }
+
+    async fn writers(&mut self) -> Result<Option<Writers>, Error> {
+        Ok(Some(self.state()?.writers.iter().map(u64::to_string).collect()))
+    }
+
+    async fn scan(&mut self, scan: Scan<'_>, each: ShowRow<'_>) -> Result<(), Error> {
+        let state = self.state()?;
+        let is_wanted = |id: &i64| !self.deleted.contains(id) && !scan.except.iter().any(|run| run.contains(id));
+        for (&id, row) in state.data.rows.range(scan.from..).filter(|(id, _)| is_wanted(id)).take(scan.limit) {
+            each(&StoredRow {
+                id,
+                event_id: row.event_id.as_bytes(),
+                topic: row.topic.as_bytes(),
+                key: row.key.as_deref(),
+                value: row.value.as_deref(),
+                headers: row.headers.as_deref().map(str::as_bytes),
+                partition: row.partition,
+                timestamp: row.timestamp,
+                oversize: None,
+            });
+        }
+        Ok(())
+    }
+
+    async fn delete_rows(&mut self, ids: &IdRanges) -> Result<(), Error> {
+        self.deleted.extend(ids.iter());
+        self.state().map(drop)
+    }
+
+    async fn parked_lanes(&mut self, lanes: &[Lane]) -> Result<BTreeMap<Lane, i64>, Error> {
+        let (state, lanes) = (self.state()?, BTreeSet::from_iter(lanes));
+        let newest_first = state.data.parked.iter().rev();
+        Ok(newest_first.filter_map(|(id, (lane, _))| Some((lane.filter(|lane| lanes.contains(lane))?, *id))).collect())
+    }
+
+    async fn copy_to_parked(&mut self, rows: &[Parking]) -> Result<(), Error> {
+        let copies: Vec<_> = {
+            let stored = &self.state()?.data.rows;
+            rows.iter().filter_map(|row| Some((row.id, (row.lane, stored.get(&row.id)?.clone())))).collect()
+        };
+        self.parked.extend(copies);
+        Ok(())
+    }
+
+    async fn commit(self: Box<Self>) -> Result<(), Error> {
+        let data = &mut self.state()?.data;
+        (data.control, data.manifests) = (self.control.clone(), self.manifests.clone());
+        self.deleted.iter().for_each(|id| drop(data.rows.remove(id)));
+        data.parked.extend(self.parked.clone());
+        Ok(())
+    }
+}
+
+impl Drop for MemoryTables {
+    fn drop(&mut self) {
+        self.store.state().holder.take_if(|(holder, _)| *holder == self.serial);
+        self.store.0.unlocked.notify_waiters();
+    }
+}

@@ -1,0 +1,135 @@
+//! Lets a test delay or fail each step that a relay takes in any store.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use semel_client::Error;
+
+use super::Store;
+use super::floor::Writers;
+use super::manifest::{IdRanges, Manifest};
+use super::row::{Lane, Parking};
+use super::tables::{Control, Scan, ShowRow, Tables};
+
+/// Where a relay is in its exchange with the database.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// About to read without a lock.
+    Glance,
+    /// About to begin a transaction.
+    Begin,
+    /// About to commit, with the control row locked. A failure here rolls back.
+    Commit(Work),
+    /// Committed, and yet to hear of it.
+    Committed(Work),
+}
+
+/// What a transaction did. Of several, it is the last listed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Work {
+    /// It changed the control row at most.
+    Lease,
+    /// It parked rows.
+    Park,
+    /// It deleted a published batch.
+    Settle,
+    /// It opened a manifest.
+    Open,
+    /// It closed every manifest, in a takeover.
+    Reconcile,
+}
+
+type Hook = Arc<dyn Fn(Step) -> BoxFuture<'static, Result<(), Error>> + Send + Sync>;
+
+/// A store that awaits `hook` at each step, and fails the step if that fails.
+pub fn tap(
+    store: Arc<dyn Store>,
+    hook: impl Fn(Step) -> BoxFuture<'static, Result<(), Error>> + Send + Sync + 'static,
+) -> Arc<dyn Store> {
+    Arc::new(Tapped { store, hook: Arc::new(hook) })
+}
+
+struct Tapped {
+    store: Arc<dyn Store>,
+    hook: Hook,
+}
+
+#[async_trait]
+impl Store for Tapped {
+    async fn check(&self) -> Result<(), Error> {
+        self.store.check().await
+    }
+
+    async fn glance(&self, from: i64) -> Result<(Control, bool), Error> {
+        (self.hook)(Step::Glance).await?;
+        self.store.glance(from).await
+    }
+
+    async fn lock(&self, patience: Duration) -> Result<(Box<dyn Tables>, Control), Error> {
+        (self.hook)(Step::Begin).await?;
+        let (tables, control) = self.store.lock(patience).await?;
+        Ok((Box::new(TappedTables { tables, hook: self.hook.clone(), work: Work::Lease }), control))
+    }
+}
+
+struct TappedTables {
+    tables: Box<dyn Tables>,
+    hook: Hook,
+    work: Work,
+}
+
+impl TappedTables {
+    fn doing(&mut self, work: Work) -> &mut dyn Tables {
+        self.work = self.work.max(work);
+        &mut *self.tables
+    }
+}
+
+#[async_trait]
+impl Tables for TappedTables {
+    async fn write_control(&mut self, control: &Control) -> Result<(), Error> {
+        self.tables.write_control(control).await
+    }
+
+    async fn manifests(&mut self) -> Result<Vec<Manifest>, Error> {
+        self.tables.manifests().await
+    }
+
+    async fn add_manifest(&mut self, manifest: &Manifest) -> Result<(), Error> {
+        self.doing(Work::Open).add_manifest(manifest).await
+    }
+
+    async fn remove_manifests(&mut self, through: i64) -> Result<(), Error> {
+        self.doing(if through == i64::MAX { Work::Reconcile } else { Work::Settle }).remove_manifests(through).await
+    }
+
+    async fn writers(&mut self) -> Result<Option<Writers>, Error> {
+        self.tables.writers().await
+    }
+
+    async fn scan(&mut self, scan: Scan<'_>, each: ShowRow<'_>) -> Result<(), Error> {
+        self.tables.scan(scan, each).await
+    }
+
+    async fn delete_rows(&mut self, ids: &IdRanges) -> Result<(), Error> {
+        self.tables.delete_rows(ids).await
+    }
+
+    async fn parked_lanes(&mut self, lanes: &[Lane]) -> Result<BTreeMap<Lane, i64>, Error> {
+        self.tables.parked_lanes(lanes).await
+    }
+
+    async fn copy_to_parked(&mut self, rows: &[Parking]) -> Result<(), Error> {
+        self.doing(Work::Park).copy_to_parked(rows).await
+    }
+
+    async fn commit(self: Box<Self>) -> Result<(), Error> {
+        let Self { tables, hook, work } = *self;
+        hook(Step::Commit(work)).await?;
+        tables.commit().await?;
+        hook(Step::Committed(work)).await
+    }
+}

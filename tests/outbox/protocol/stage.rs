@@ -1,0 +1,235 @@
+//! An outbox, an embedded cluster, and replicas to kill and freeze.
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+use futures::channel::oneshot;
+use semel::testing::{Instance, Task, Verdict, check};
+use semel::{Error, ErrorKind, Record, Relay, RelayHandle, Status};
+use semel_outbox::internal::{Step, Store, relay_on, tap};
+
+use super::site::{Site, Writer};
+use crate::support::*;
+
+/// So long that no renewal falls into a story, which ends a lease by [hand](Stage::expire_lease).
+const LEASE: Duration = Duration::from_secs(1000);
+
+/// Takes the name of an `async fn story(stage: Stage)`.
+macro_rules! on_each_store {
+    ($story:ident) => {{
+        use $crate::protocol::site::Sql;
+        async fn in_sql<DB: TestDatabase>(db: Db<DB>, _: Kafka) {
+            let outbox = db.outbox().await;
+            $story(Stage::new(Sql { db, outbox }, TestCluster::builder().brokers(3).start())).await;
+        }
+        $crate::protocol::stage::in_memory($story);
+        on_each_database!(in_sql);
+    }};
+}
+pub(super) use on_each_store;
+
+pub fn in_memory(story: impl AsyncFn(Stage) + Copy + Send + 'static) {
+    on_embedded(async move |_, cluster| story(Stage::new(super::site::Memory::default(), cluster)).await);
+}
+
+pub struct Stage {
+    pub site: Box<dyn Site>,
+    pub cluster: TestCluster,
+    /// The story's own view of the tables.
+    store: Arc<dyn Store>,
+    numbers: Cell<u64>,
+    /// The key and number of each committed row, in the order of their commits.
+    committed: RefCell<Vec<(String, u64)>>,
+}
+
+impl Stage {
+    pub fn new(site: impl Site + 'static, cluster: TestCluster) -> Self {
+        cluster.create_topic("orders", 3);
+        Self {
+            store: site.store(),
+            site: Box::new(site),
+            cluster,
+            numbers: Cell::new(0),
+            committed: RefCell::default(),
+        }
+    }
+
+    pub async fn begin(&self) -> Writing<'_> {
+        Writing { stage: self, writer: self.site.begin().await, rows: Vec::new() }
+    }
+
+    /// Commits this many rows, on three keys in turn.
+    pub async fn write(&self, rows: usize) {
+        let mut writing = self.begin().await;
+        writing.insert(["ann", "bob", "cy"].into_iter().cycle().take(rows)).await;
+        writing.commit().await;
+    }
+
+    /// A replica with batches of two rows.
+    pub fn start(&self) -> Replica {
+        self.start_with(self.site.store(), |relay| relay)
+    }
+
+    /// A replica that takes over, and publishes nothing until it is resumed.
+    pub async fn take_over_paused(&self) -> Replica {
+        self.expire_lease().await;
+        let replica = self.start_with(self.site.store(), |relay| {
+            relay.handle().pause();
+            relay
+        });
+        replica.reaches(|status| matches!(status, Status::Paused)).await;
+        replica
+    }
+
+    pub fn start_with(&self, store: Arc<dyn Store>, change: impl FnOnce(Relay) -> Relay) -> Replica {
+        let (instance, (stop, stopped)) = (self.cluster.instance(), oneshot::channel());
+        let relay = relay_on(store, &instance.client()).lease(LEASE).batch_rows(2).transaction_timeout(seconds(60));
+        let relay = change(relay);
+        Replica { handle: relay.handle(), task: instance.spawn(relay.run(stopped)), instance, stop }
+    }
+
+    /// A store that stops at the `nth` of these steps, counting from 0.
+    pub fn gate(&self, step: Step, nth: usize) -> (Arc<dyn Store>, Arc<Gate>) {
+        let gate = Arc::new(Gate::default());
+        let (shared, seen) = (gate.clone(), AtomicUsize::new(0));
+        let store = tap(self.site.store(), move |reached| {
+            let (gate, is_due) = (shared.clone(), reached == step && seen.fetch_add(1, SeqCst) == nth);
+            Box::pin(async move {
+                if is_due {
+                    gate.is_reached.store(true, SeqCst);
+                    until(|| gate.is_open.load(SeqCst)).await;
+                }
+                Ok(())
+            })
+        });
+        (store, gate)
+    }
+
+    /// Safety must not rest on clocks, so a lease may end at any moment.
+    pub async fn expire_lease(&self) {
+        let (mut tables, mut control) = self.store.lock(LEASE).await.unwrap();
+        control.lease_until = 0;
+        tables.write_control(&control).await.unwrap();
+        tables.commit().await.unwrap();
+    }
+
+    /// The number of the settled batch, and those of the open ones.
+    pub async fn batches(&self) -> (i64, Vec<i64>) {
+        let (mut tables, control) = self.store.lock(LEASE).await.unwrap();
+        let open = tables.manifests().await.unwrap();
+        tables.commit().await.unwrap();
+        (control.settled.number, open.iter().map(|manifest| manifest.checkpoint.number).collect())
+    }
+
+    pub async fn group(&self) -> String {
+        format!("semel-outbox-{}", self.store.glance(0).await.unwrap().0.relay_id)
+    }
+
+    pub async fn checkpoint(&self) -> Option<String> {
+        self.cluster.committed_offsets(&self.group().await).into_values().next().map(|committed| committed.metadata)
+    }
+
+    pub async fn drained(&self) {
+        eventually(async || self.site.backlog().await == 0).await;
+    }
+
+    pub fn published(&self) -> usize {
+        self.cluster.committed_records("orders").len()
+    }
+
+    /// Compares the committed rows with the committed records, once every decided transaction has its markers.
+    pub async fn verdict(&self) -> Verdict {
+        let is_open = |record: &semel::testing::StoredRecord| record.status == semel::testing::RecordStatus::Open;
+        until(|| !self.cluster.records("orders").iter().any(is_open)).await;
+        let text = |bytes: Option<bytes::Bytes>| String::from_utf8(bytes.unwrap().into()).unwrap();
+        let records = self.cluster.committed_records("orders").into_iter();
+        check(self.committed.borrow().clone(), records.map(|it| (text(it.key), text(it.value).parse().unwrap())))
+    }
+
+    /// Waits for the outbox to drain, stops the replica, and judges the topic.
+    pub async fn finish(&self, replica: Replica) {
+        tokio::select! {
+            biased;
+            () = self.drained() => replica.stop().await,
+            () = replica.reaches(|_| false) => {}
+        }
+        self.verdict().await.assert_exactly_once();
+    }
+}
+
+/// An application's transaction. Dropping it rolls back.
+pub struct Writing<'a> {
+    stage: &'a Stage,
+    writer: Box<dyn Writer>,
+    rows: Vec<(String, u64)>,
+}
+
+impl Writing<'_> {
+    /// One row for each of `keys`.
+    pub async fn insert(&mut self, keys: impl IntoIterator<Item = &str>) {
+        let (numbers, before) = (&self.stage.numbers, self.rows.len());
+        self.rows.extend(keys.into_iter().map(|key| (key.to_owned(), numbers.replace(numbers.get() + 1))));
+        let record = |(key, number): &(String, u64)| Record::to("orders").key(key.clone()).value(number.to_string());
+        self.writer.insert(self.rows[before..].iter().map(record).collect()).await;
+    }
+
+    pub async fn commit(self) {
+        self.writer.commit().await;
+        self.stage.committed.borrow_mut().extend(self.rows);
+    }
+}
+
+#[derive(Default)]
+pub struct Gate {
+    is_reached: AtomicBool,
+    is_open: AtomicBool,
+}
+
+impl Gate {
+    pub fn is_reached(&self) -> bool {
+        self.is_reached.load(SeqCst)
+    }
+
+    pub fn open(&self) {
+        self.is_open.store(true, SeqCst);
+    }
+}
+
+pub struct Replica {
+    pub instance: Instance,
+    pub handle: RelayHandle,
+    stop: oneshot::Sender<()>,
+    task: Task<Result<(), Error>>,
+}
+
+impl Replica {
+    /// The replica must not halt.
+    pub async fn reaches(&self, is_awaited: impl Fn(&Status) -> bool) {
+        until(|| match self.handle.status() {
+            Status::Halted(error) => panic!("the relay has halted: {error}"),
+            status => is_awaited(&status),
+        })
+        .await;
+    }
+
+    pub async fn runs(&self) {
+        self.reaches(|status| matches!(status, Status::Running)).await;
+    }
+
+    pub async fn stands_by(&self) {
+        self.reaches(|status| matches!(status, Status::Standby)).await;
+    }
+
+    pub async fn stop(self) {
+        drop(self.stop);
+        self.task.await.unwrap().unwrap();
+    }
+
+    /// Waits for a halt, whose message must have `cause` and the remedy.
+    pub async fn halts(self, cause: &str) {
+        let error = self.task.await.unwrap().unwrap_err();
+        assert_mentions(&error, &[cause, "`semel outbox end-halt --execute`"]);
+        assert_eq!(error.kind(), ErrorKind::Halted);
+    }
+}

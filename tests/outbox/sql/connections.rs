@@ -1,0 +1,218 @@
+//! The relay among a database's other users, and its outages.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+use futures::StreamExt;
+use futures::future::join_all;
+use futures::stream::FuturesUnordered;
+use semel::testing::check;
+use semel::{ErrorKind, Outbox, Record, Relay, Status};
+use sqlx::pool::PoolOptions;
+use sqlx::{MySql, Pool, Postgres, Sqlite};
+use tokio::net::{TcpListener, TcpStream};
+use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::util::SubscriberInitExt;
+
+use super::relay_all;
+use crate::support::*;
+
+/// The scheme, the host and port, and the database.
+fn parts_of(url: &str) -> (&str, &str, &str) {
+    let (address, database) = url.rsplit('@').next().unwrap().split_once('/').unwrap();
+    (url.split_once("://").unwrap().0, address, database)
+}
+
+fn outbox_at<DB: TestDatabase>(db: &Db<DB>, url: &str) -> Outbox<DB> {
+    let pool = PoolOptions::new().acquire_timeout(seconds(5)).connect_lazy(url).unwrap();
+    Outbox::with_table(pool, &db.table("outbox")).unwrap()
+}
+
+async fn stalled(relay: &Running) {
+    until(|| match relay.handle.status() {
+        Status::Halted(error) => panic!("the relay has halted: {error}"),
+        status => matches!(status, Status::Stalled(_)),
+    })
+    .await;
+}
+
+/// Forwards connections to `server`. While `is_down`, it closes them all.
+async fn forward(listener: TcpListener, server: &str, is_down: &AtomicBool) {
+    let mut connections = FuturesUnordered::new();
+    loop {
+        tokio::select! {
+            accepted = listener.accept() => connections.push(async move {
+                let (mut client, mut server) = (accepted?.0, TcpStream::connect(server).await?);
+                client.set_nodelay(true).and(server.set_nodelay(true))?;
+                tokio::io::copy_bidirectional(&mut client, &mut server).await
+            }),
+            Some(_) = connections.next() => {}
+            () = sleep(millis(5)) => {}
+        }
+        if is_down.load(SeqCst) {
+            connections.clear();
+        }
+    }
+}
+
+#[test]
+fn the_relay_reconnects_through_outages_of_the_database() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let (outbox, orders) = (db.outbox().await, kafka.topic("orders", 1).await);
+        let (listener, is_down) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), AtomicBool::new(false));
+        let server = parts_of(&db.url).1;
+        let remote = outbox_at(&db, &db.url.replace(server, &listener.local_addr().unwrap().to_string()));
+        let numbers = Vec::from_iter((0..90).map(|number| number.to_string()));
+        let outages = async {
+            let relay = Running::start(Relay::new(remote, &kafka.client()).batch_rows(3).lease(seconds(2)));
+            for round in numbers.chunks(30) {
+                let before = relay.handle.published();
+                db.enqueue(&outbox, round.iter().map(|number| Record::to(&orders).key("k").value(number))).await;
+                until(|| relay.handle.published() > before).await;
+                is_down.store(true, SeqCst);
+                stalled(&relay).await;
+                is_down.store(false, SeqCst);
+            }
+            db.drained(&outbox).await;
+            relay.stop().await;
+        };
+        tokio::select! {
+            () = forward(listener, server, &is_down) => {}
+            () = outages => {}
+        }
+        assert_eq!(values(&kafka.read_committed(&orders).await), numbers);
+    }
+    on_servers(|db, kafka| Box::pin(story(db, kafka)), |db, kafka| Box::pin(story(db, kafka)));
+}
+
+#[test]
+fn a_limit_on_a_users_connections_is_an_outage() {
+    async fn story(db: Db<MySql>, kafka: Kafka) {
+        let (user, (_, server, database)) = (db.table("user"), parts_of(&db.url));
+        db.outbox().await;
+        db.execute(&format!("CREATE USER {user} WITH MAX_USER_CONNECTIONS 2; GRANT ALL ON {database}.* TO {user}"))
+            .await;
+        let url = format!("mysql://{user}@{server}/{database}");
+        let others = Pool::<MySql>::connect(&url).await.unwrap();
+        let held = (others.acquire().await.unwrap(), others.acquire().await.unwrap());
+
+        let relay = Running::start(Relay::new(outbox_at(&db, &url), &kafka.client()));
+        stalled(&relay).await;
+        drop(held);
+        others.close().await;
+        relay.active().await;
+        relay.stop().await;
+        db.execute(&format!("DROP USER {user}")).await;
+    }
+    on_servers(|_, _| Box::pin(async {}), |db, kafka| Box::pin(story(db, kafka)));
+}
+
+/// Or a crash of the database could forget a manifest whose batch is in Kafka, which would halt the relay.
+#[test]
+fn manifests_are_durable_where_the_application_commits_lazily() {
+    async fn story(db: Db<Postgres>, kafka: Kafka) {
+        let (outbox, orders) = (db.outbox().await, kafka.topic("orders", 1).await);
+        db.execute("ALTER TABLE {t}outbox_manifests ADD CHECK (current_setting('synchronous_commit') <> 'off')").await;
+        let lazy = PoolOptions::new().after_connect(|connection, _| {
+            Box::pin(async { Postgres::execute(connection, "SET synchronous_commit = off".into()).await.map(drop) })
+        });
+        let lazy = Outbox::with_table(lazy.connect_lazy(&db.url).unwrap(), &db.table("outbox")).unwrap();
+        db.enqueue(&outbox, [Record::to(&orders).value("placed")]).await;
+        assert_eq!(values(&relay_all(&db, &lazy, &kafka, &orders).await), ["placed"]);
+    }
+    on_postgres(|db, kafka| Box::pin(story(db, kafka)));
+}
+
+#[test]
+fn concurrent_writers_are_relayed_in_order_past_an_unrelated_long_transaction() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let (outbox, orders) = (db.outbox().await, kafka.topic("orders", 3).await);
+        db.execute("CREATE TABLE {t}reports (id BIGINT)").await;
+        let report = match DB::ENGINE {
+            Engine::Postgres => "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; INSERT INTO {t}reports VALUES (1);",
+            Engine::MySql => "INSERT INTO {t}reports VALUES (1);",
+            // It has one writer at a time.
+            Engine::Sqlite => "",
+        };
+        let mut long = db.begin().await;
+        DB::execute(&mut long, db.expand(&format!("{report} SELECT count(*) FROM {{t}}outbox"))).await.unwrap();
+
+        let replicas = [(); 2].map(|()| Running::start(Relay::new(outbox.clone(), &kafka.client()).batch_rows(200)));
+        let rows_of = |writer: u8| (0..400_u16).map(move |number| (vec![writer], number.to_be_bytes().to_vec()));
+        let write = async |writer| {
+            for rows in Vec::from_iter(rows_of(writer)).chunks(20) {
+                db.enqueue(&outbox, rows.iter().map(|(key, value)| Record::to(&orders).key(key).value(value))).await;
+            }
+        };
+        join_all((0..6).map(write)).await;
+        db.drained(&outbox).await;
+        join_all(replicas.map(Running::stop)).await;
+        long.rollback().await.unwrap();
+
+        let messages = kafka.read_committed(&orders).await;
+        let seen = messages.iter().map(|message| (message.key().unwrap().to_vec(), message.value().unwrap().to_vec()));
+        check((0..6).flat_map(rows_of), seen).assert_exactly_once();
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn a_setting_out_of_range_is_named() {
+    async fn story(db: Db<Sqlite>, kafka: Kafka) {
+        let relay = || Relay::new(Outbox::new(db.pool.clone()), &kafka.client());
+        for (relay, name) in [
+            (relay().lease(Duration::ZERO), "lease"),
+            (relay().lease(Duration::MAX), "lease"),
+            (relay().poll_interval(Duration::ZERO), "poll_interval"),
+            (relay().batch_rows(0), "batch_rows"),
+            (relay().batch_rows(100_001), "batch_rows"),
+            (relay().batch_bytes(0), "batch_bytes"),
+            (relay().prefix("no spaces"), "prefix"),
+            (relay().producer(|producer| producer.batch_size(usize::MAX)), "batch_size"),
+            (relay().producer(|producer| producer.idempotence(false)), "idempotence"),
+        ] {
+            let error = Running::start(relay).failure().await;
+            assert_mentions(&error, &[name]);
+            assert_eq!(error.kind(), ErrorKind::Misconfigured);
+        }
+    }
+    on_url("sqlite::memory:".into(), |db, kafka| Box::pin(story(db, kafka)));
+}
+
+#[derive(Clone, Default)]
+struct Log(Arc<Mutex<Vec<u8>>>);
+
+impl io::Write for Log {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.lock().unwrap().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn a_refused_password_reaches_no_log_or_message() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let log = Log::default();
+        // With one subscriber only, tracing would let another test's thread decide what is worth logging.
+        let _logging = [(); 2].map(|()| {
+            let log = log.clone();
+            tracing_subscriber::fmt().with_max_level(LevelFilter::TRACE).with_writer(move || log.clone()).set_default()
+        });
+        let (scheme, server, database) = parts_of(&db.url);
+        let outbox = outbox_at(&db, &format!("{scheme}://semel:open-sesame@{server}/{database}"));
+        let relay = Relay::new(outbox.clone(), &kafka.client());
+        let (handle, shown) =
+            (relay.handle(), format!("{relay:?} {outbox:?} {:?}", outbox.migrate().await.unwrap_err()));
+        // PgBouncer's refusal has the code of any broken connection.
+        let outcome = relay.run(until(|| matches!(handle.status(), Status::Stalled(_)))).await;
+
+        let log = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
+        assert_mentions(&log, &["the relay"]);
+        assert!(!format!("{shown} {outcome:?} {handle:?} {log}").contains("open-sesame"));
+    }
+    on_servers(|db, kafka| Box::pin(story(db, kafka)), |db, kafka| Box::pin(story(db, kafka)));
+}

@@ -1,0 +1,149 @@
+//! Creating the tables, and which tables a relay accepts.
+
+use futures::future::join_all;
+use semel::{Error, ErrorKind, Offset, Outbox, Record, Relay, RowId, TopicPartition, TransactionalProducer};
+use semel_consumer::internal::GroupOffsets;
+use semel_transactions::internal::send_group_offsets;
+use sqlx::Postgres;
+
+use super::relay_all;
+use crate::support::*;
+
+fn unmigrated<DB: TestDatabase>(db: &Db<DB>) -> Outbox<DB> {
+    Outbox::with_table(db.pool.clone(), &db.table("outbox")).unwrap()
+}
+
+async fn refusal_of<DB: TestDatabase>(outbox: &Outbox<DB>, kafka: &Kafka) -> Error {
+    let error = Running::start(Relay::new(outbox.clone(), &kafka.client())).failure().await;
+    assert_eq!(error.kind(), ErrorKind::Misconfigured, "{error}");
+    error
+}
+
+async fn assert_works<DB: TestDatabase>(db: &Db<DB>, outbox: &Outbox<DB>, kafka: &Kafka, topic: &str) {
+    let topic = kafka.topic(topic, 1).await;
+    db.enqueue(outbox, [Record::to(&topic).value("placed")]).await;
+    assert_eq!(values(&relay_all(db, outbox, kafka, &topic).await), ["placed"]);
+}
+
+#[test]
+fn replicas_can_migrate_together_and_again() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let outbox = unmigrated(&db);
+        join_all((0..8).map(|_| outbox.migrate())).await.into_iter().for_each(Result::unwrap);
+        let relay_id = outbox.status().await.unwrap().relay_id;
+        assert_works(&db, &outbox, &kafka, "orders").await;
+        outbox.migrate().await.unwrap();
+        assert_eq!(outbox.status().await.unwrap().relay_id, relay_id);
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn missing_tables_and_newer_ones_are_refused() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let outbox = unmigrated(&db);
+        assert_mentions(&refusal_of(&outbox, &kafka).await, &["there is no outbox", "semel outbox migrate"]);
+
+        outbox.migrate().await.unwrap();
+        db.execute("UPDATE {t}outbox_control SET schema_version = 2").await;
+        let by_others = [outbox.migrate().await.unwrap_err(), outbox.status().await.unwrap_err()];
+        for error in by_others.into_iter().chain([refusal_of(&outbox, &kafka).await]) {
+            assert_mentions(&error, &["schema version 2", "upgrade Semel"]);
+        }
+        assert_eq!(db.integers("SELECT schema_version FROM {t}outbox_control").await, [2]);
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn migrating_leaves_the_applications_tables_and_its_sqlx_migrations_alone() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, _: Kafka) {
+        // sqlx's migrator refuses to run if this table has a version that it does not know.
+        db.execute("CREATE TABLE IF NOT EXISTS _sqlx_migrations (version BIGINT PRIMARY KEY)").await;
+        db.execute("DELETE FROM _sqlx_migrations; INSERT INTO _sqlx_migrations VALUES (20240101)").await;
+        db.execute("CREATE TABLE {t}taken (id BIGINT); INSERT INTO {t}taken VALUES (7)").await;
+
+        db.outbox().await;
+        let refusal = Outbox::with_table(db.pool.clone(), &db.table("taken")).unwrap().migrate().await.unwrap_err();
+        assert_mentions(&refusal, &["must be a table of Semel's"]);
+        assert_eq!(db.integers("SELECT version FROM _sqlx_migrations").await, [20240101]);
+        assert_eq!(db.integers("SELECT id FROM {t}taken").await, [7]);
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn the_printed_sql_does_what_migrating_does() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let outbox = unmigrated(&db);
+        db.execute(&outbox.schema_sql()).await;
+        db.execute(&outbox.schema_sql()).await;
+        assert_works(&db, &outbox, &kafka, "orders").await;
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn table_names_are_validated_and_quoted() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let named = |name: &str| Outbox::with_table(db.pool.clone(), name);
+        for name in ["", "a b", "a;b", "a\"b", "a`b", "a'b", "1st", "é", "a.", ".a", "a.b.c", &"x".repeat(49)] {
+            assert_mentions(&named(name).unwrap_err(), &["is not a table name"]);
+        }
+        // A keyword, and the longest name, in mixed case.
+        let mut names = ["order".to_owned(), format!("{:X<48}", db.table("Mixed"))];
+        if DB::ENGINE == Engine::Sqlite {
+            assert_mentions(&named("main.outbox").unwrap_err(), &["SQLite has none"]);
+        } else {
+            db.execute("CREATE SCHEMA {t}shop").await;
+            names = names.map(|name| format!("{}.{name}", db.table("shop")));
+        }
+        for (name, topic) in names.iter().zip(["first", "second"]) {
+            let outbox = named(name).unwrap();
+            outbox.migrate().await.unwrap();
+            assert_works(&db, &outbox, &kafka, topic).await;
+        }
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn a_sequence_that_caches_ids_is_refused() {
+    async fn story(db: Db<Postgres>, kafka: Kafka) {
+        let outbox = db.outbox().await;
+        db.execute("ALTER TABLE {t}outbox ALTER id SET CACHE 20").await;
+        assert_mentions(&refusal_of(&outbox, &kafka).await, &["CACHE 1"]);
+    }
+    on_postgres(|db, kafka| Box::pin(story(db, kafka)));
+}
+
+/// The files in `version_1` are never edited: every later release must take over from them.
+#[test]
+fn an_outbox_of_version_1_is_taken_over_in_mid_batch() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, _: Kafka) {
+        // The fixture names its topic, so it needs a cluster to itself.
+        let cluster = TestCluster::builder().topic("orders", 1).topic("semel-outbox-checkpoints", 1).start();
+        let kafka = Kafka::embedded(cluster, semel::testing::TransactionVersion::V2);
+        let tables = match DB::ENGINE {
+            Engine::Postgres => include_str!("version_1/postgres.sql"),
+            Engine::MySql => include_str!("version_1/mysql.sql"),
+            Engine::Sqlite => include_str!("version_1/sqlite.sql"),
+        };
+        db.execute(tables).await;
+        db.execute(include_str!("version_1/rows.sql")).await;
+        let (group, partition) = ("semel-outbox-fixture", TopicPartition::new("semel-outbox-checkpoints", 0));
+        let mut producer = TransactionalProducer::builder(&kafka.client(), group).build().await.unwrap();
+        let mut transaction = producer.begin().await.unwrap();
+        let checkpoint = GroupOffsets::of_outsider(group, &partition, Offset(0), "semel-outbox:1:8:88".into());
+        send_group_offsets(&mut transaction, &checkpoint).await.unwrap();
+        transaction.commit().await.unwrap();
+
+        let outbox = db.outbox().await;
+        let messages = relay_all(&db, &outbox, &kafka, "orders").await;
+        assert_eq!(values(&messages), ["in the second manifest", "in no manifest"]);
+        assert_eq!(messages[0].header("raw"), Some(&[0xff][..]));
+        assert_eq!(outbox.release(RowId(1)).await.unwrap(), 2);
+        assert_eq!(values(&relay_all(&db, &outbox, &kafka, "orders").await[2..]), ["parked", "behind the parked one"]);
+    }
+    on_each_database!(story);
+}
