@@ -61,8 +61,9 @@ fn a_poison_row_is_parked_with_its_successors_while_other_keys_flow_and_is_relea
 fn a_row_without_a_key_is_parked_alone_and_can_be_discarded() {
     async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
         let (outbox, orders) = (db.outbox().await, topic_with(&kafka, "cleanup.policy", "compact").await);
-        let record =
-            |number: u8| Record::to(&orders).key((number % 4 > 0).then(|| vec![number])).value(vec![b'a' + number]);
+        let record = |number: u8| {
+            Record::to(&orders).key((!number.is_multiple_of(4)).then(|| vec![number])).value(vec![b'a' + number])
+        };
         db.enqueue(&outbox, (0..7).map(record)).await;
         assert_eq!(values(&relay_all(&db, &outbox, &kafka, &orders).await), ["b", "c", "d", "f", "g"]);
 
