@@ -75,12 +75,18 @@ pub fn on_url<DB: TestDatabase>(url: String, story: Story<DB>) {
     run(&label, Clock::Real, async move || {
         let kafka = match apache {
             Some(apache) => Kafka::apache(apache, false).await,
-            None => Kafka::embedded(TestCluster::builder().brokers(3).start(), TransactionVersion::V2),
+            None => embedded().0,
         };
         let db = Db::connect(url).await;
         story(db.clone(), kafka).await;
         db.pool.close().await;
     });
+}
+
+/// A new cluster, also for stories that need its controls.
+pub fn embedded() -> (Kafka, TestCluster) {
+    let cluster = TestCluster::builder().brokers(3).min_session_timeout(millis(500)).start();
+    (Kafka::embedded(cluster.clone(), TransactionVersion::V2), cluster)
 }
 
 /// Waits until `condition` holds, or the story's deadline.

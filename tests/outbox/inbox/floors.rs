@@ -1,0 +1,168 @@
+//! Where an inbox starts, and when it refuses to.
+
+use semel::{ConsumerBuilder, ErrorKind, Offset, ResetPolicy};
+
+use super::office::*;
+use crate::support::*;
+
+#[test]
+fn receipts_are_pruned_up_to_the_oldest_unfinished_message() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let office = Office::open(db, kafka, 1).await;
+        office.send(0..10).await;
+        let stuck_at_six = office.start(office.inbox().drain_timeout(millis(0)), |mut desk| {
+            Box::pin(async move { if desk.number == 6 { Err("stuck".into()) } else { desk.book().await } })
+        });
+        let stuck_at_six = stuck_at_six.await;
+        office.has_booked(9).await;
+        office.has_passed(6).await;
+        office.group_shows(6).await;
+        stuck_at_six.stop().await;
+        assert_eq!(office.receipts().await, [7, 8, 9]);
+
+        let member = office.start(office.inbox(), book).await;
+        office.has_passed(10).await;
+        office.group_shows(10).await;
+
+        assert_eq!(member.stop().await, 1);
+        assert_eq!(office.receipts().await, [0; 0]);
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn the_offset_of_the_group_seeds_the_floor_and_then_only_follows_it() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let office = Office::open(db, kafka, 1).await;
+        let commit_through = async |count| {
+            let consumer = office.kafka.consumer().group(&office.group).assign([office.partition()]);
+            let mut consumer = consumer.build().await.unwrap();
+            consumer.seek(&office.partition(), Offset(0)).unwrap();
+            let messages = receive(&mut consumer, count).await;
+            consumer.commit(&messages[count - 1]).await.unwrap();
+        };
+        let run_until = async |end| {
+            let member = office.start(office.inbox(), book).await;
+            office.has_passed(end).await;
+            office.group_shows(end).await;
+            member.stop().await
+        };
+        office.send(0..10).await;
+        commit_through(4).await;
+        assert_eq!(run_until(10).await, 6);
+
+        commit_through(1).await;
+        assert_eq!(run_until(10).await, 0);
+
+        office.send(10..15).await;
+        commit_through(13).await;
+        assert_eq!(run_until(15).await, 5);
+        office.assert_booked(4..15).await;
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn a_new_group_follows_the_reset_policy_once() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let office = Office::open(db, kafka, 1).await;
+        for (sent, end) in [(0..5, 5), (5..8, 8)] {
+            office.send(sent).await;
+            let from_latest =
+                |consumer: ConsumerBuilder| consumer.group(&office.group).reset_policy(ResetPolicy::Latest);
+            let member = office.start_with(office.inbox(), from_latest, Box::new(book)).await;
+            office.has_passed(end).await;
+            member.stop().await;
+        }
+        office.assert_booked(5..8).await;
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn a_rewind_applies_messages_again_and_one_past_the_end_halts() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let office = Office::open(db, kafka, 1).await;
+        let rewind = async |offset| office.inbox().rewind(&office.group, &office.partition(), Offset(offset)).await;
+        office.send(0..4).await;
+        for from in [0, 2] {
+            rewind(from).await.unwrap();
+            let member = office.start(office.inbox().concurrency(1), book).await;
+            office.has_passed(4).await;
+            member.stop().await;
+        }
+        assert_eq!(office.booked().await, [0, 1, 2, 3, 2, 3]);
+
+        assert_mentions(&rewind(-1).await.unwrap_err(), &["offsets start at 0"]);
+        rewind(50).await.unwrap();
+        let error = office.start(office.inbox(), book).await.failure().await;
+        assert_eq!(error.kind(), ErrorKind::Halted);
+        assert_mentions(&error, &["offset 50", "not in the log", "Inbox::rewind"]);
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn a_floor_that_retention_has_passed_halts() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, _: Kafka) {
+        let (kafka, cluster) = embedded();
+        let office = Office::open(db, kafka, 1).await;
+        office.send(0..3).await;
+        let member = office.start(office.inbox(), book).await;
+        office.has_passed(3).await;
+        member.stop().await;
+        office.send(3..9).await;
+        cluster.delete_records_before(&office.topic, 0, Offset(5));
+
+        let error = office.start(office.inbox(), book).await.failure().await;
+
+        assert_mentions(&error, &["offset 3", "not in the log", "Inbox::rewind"]);
+        office.assert_booked(0..3).await;
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn a_recreated_topic_halts_running_and_new_inboxes_until_a_rewind() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, _: Kafka) {
+        let (kafka, cluster) = embedded();
+        let office = Office::open(db, kafka, 1).await;
+        office.send(0..3).await;
+        let running = office.start(office.inbox(), book).await;
+        office.has_passed(3).await;
+        cluster.delete_topic(&office.topic);
+        cluster.create_topic(&office.topic, 1);
+        office.send(3..9).await;
+
+        for error in [running.failure().await, office.start(office.inbox(), book).await.failure().await] {
+            assert_eq!(error.kind(), ErrorKind::Halted);
+            assert_mentions(&error, &["created again", "Inbox::rewind"]);
+        }
+
+        office.inbox().rewind(&office.group, &office.partition(), Offset(0)).await.unwrap();
+        let member = office.start(office.inbox(), book).await;
+        office.has_passed(6).await;
+        member.stop().await;
+        office.assert_booked(0..9).await;
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn a_database_that_goes_back_under_a_running_inbox_is_caught_up() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let office = Office::open(db, kafka, 1).await;
+        office.send(0..10).await;
+        let member = office.start(office.inbox(), book).await;
+        office.has_passed(10).await;
+
+        let restore = "DELETE FROM {t}entries WHERE number >= 4; UPDATE {t}inbox_floors SET floor_offset = 4";
+        office.db.execute(restore).await;
+        office.send(10..12).await;
+        office.has_passed(12).await;
+
+        member.stop().await;
+        office.assert_booked(0..12).await;
+    }
+    on_each_database!(story);
+}

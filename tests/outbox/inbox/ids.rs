@@ -1,0 +1,75 @@
+//! Deduplication by the `id` header.
+
+use super::office::*;
+use crate::support::*;
+
+impl<DB: TestDatabase> Office<DB> {
+    async fn send_with_ids(&self, records: &[(i64, Option<&[u8]>)]) {
+        let records = records.iter().map(|&(number, id)| match id {
+            Some(id) => self.record(number).header("id", id.to_vec()),
+            None => self.record(number),
+        });
+        self.kafka.write_records(records).await;
+    }
+}
+
+#[test]
+fn a_repeated_id_is_passed_over_only_when_asked() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let office = Office::open(db, kafka, 1).await;
+        let long = vec![0xff; 10_000];
+        let ids: [Option<&[u8]>; 9] =
+            [Some(b"a"), Some(b"a"), Some(b"A"), Some(&long), Some(&long), None, None, Some(b""), Some(b"")];
+        let inboxes = [(office.inbox(), 0), (office.inbox().deduplicate_by_id(seconds(3600)), 9)];
+        for (inbox, first) in inboxes {
+            office.send_with_ids(&Vec::from_iter((first..).zip(ids))).await;
+            let member = office.start(inbox.concurrency(1), book).await;
+            office.has_passed(first + 9).await;
+            member.stop().await;
+        }
+        office.assert_booked((0..18).filter(|number| ![10, 13].contains(number))).await;
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn copies_that_run_side_by_side_are_applied_once_even_if_the_first_attempt_fails() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let office = Office::open(db, kafka, 3).await;
+        office.send_with_ids(&Vec::from_iter((0..6).map(|number| (number, Some(&b"same"[..]))))).await;
+        let member = office.start(office.inbox().deduplicate_by_id(seconds(3600)), |mut desk| {
+            Box::pin(async move { if desk.message.attempt() == 1 { Err("not yet".into()) } else { desk.book().await } })
+        });
+        let member = member.await;
+        office.has_passed(6).await;
+
+        member.stop().await;
+        assert_eq!(office.booked().await.len(), 1);
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn an_id_is_forgotten_after_its_retention() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        const HOUR: u64 = 3600;
+        let office = Office::open(db, kafka, 1).await;
+        let deliver = async |records: &[(i64, Option<&[u8]>)]| {
+            office.send_with_ids(records).await;
+            let member = office.start(office.inbox().deduplicate_by_id(seconds(2 * HOUR)), book).await;
+            office.has_passed(records[records.len() - 1].0 + 1).await;
+            member.stop().await;
+        };
+        let age = format!("UPDATE {{t}}inbox_ids SET seen_at = seen_at - {}", 1500 * HOUR);
+        deliver(&[(0, Some(b"old"))]).await;
+        office.db.execute(&age).await;
+        deliver(&[(1, Some(b"young"))]).await;
+        office.db.execute(&age).await;
+        deliver(&[(2, None)]).await;
+
+        deliver(&[(3, Some(b"old")), (4, Some(b"young"))]).await;
+
+        office.assert_booked(0..4).await;
+    }
+    on_each_database!(story);
+}

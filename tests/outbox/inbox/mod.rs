@@ -1,0 +1,9 @@
+//! The inbox. Its handlers append numbers to a table, so that any loss, repeat or disorder shows.
+
+mod crashes;
+mod failures;
+mod floors;
+mod handlers;
+mod ids;
+mod office;
+mod tables;

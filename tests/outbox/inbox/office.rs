@@ -1,0 +1,206 @@
+//! A topic of numbers, a group of inboxes, and the table in which they book them.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use futures::channel::oneshot;
+use futures::future::BoxFuture;
+use semel::testing::{Instance, Task, check};
+use semel::{Consumer, ConsumerBuilder, Error, Failure, Inbox, Message, Offset, Record, RunnerHandle, TopicPartition};
+
+use crate::support::*;
+
+/// A number's key is its remainder by this.
+pub const KEYS: i64 = 20;
+
+pub struct Office<DB: TestDatabase> {
+    pub db: Db<DB>,
+    pub kafka: Kafka,
+    pub topic: String,
+    pub group: String,
+}
+
+/// What a handler works with.
+pub struct Desk<'a, DB: TestDatabase> {
+    pub number: i64,
+    pub message: Message,
+    pub sql: &'a mut DB::Connection,
+    db: Db<DB>,
+}
+
+impl<DB: TestDatabase> Desk<'_, DB> {
+    pub async fn execute(&mut self, statement: &str) -> sqlx::Result<u64> {
+        DB::execute(self.sql, self.db.expand(statement)).await
+    }
+
+    pub async fn book(&mut self) -> Result<(), Failure> {
+        self.execute(&format!("INSERT INTO {{t}}entries (number) VALUES ({})", self.number)).await?;
+        Ok(())
+    }
+}
+
+pub type Handling<'a> = BoxFuture<'a, Result<(), Failure>>;
+/// Boxed, so that the runner is compiled once for each database, and not for each story.
+type Handler<DB> = Box<dyn for<'a> Fn(Desk<'a, DB>) -> Handling<'a> + Send + Sync>;
+
+/// The handler that does nothing else.
+pub fn book<DB: TestDatabase>(mut desk: Desk<'_, DB>) -> Handling<'_> {
+    Box::pin(async move { desk.book().await })
+}
+
+impl<DB: TestDatabase> Office<DB> {
+    pub async fn open(db: Db<DB>, kafka: Kafka, partitions: i32) -> Self {
+        let office = Self::without_inbox(db, kafka, partitions).await;
+        office.inbox().migrate().await.unwrap();
+        office
+    }
+
+    pub async fn without_inbox(db: Db<DB>, kafka: Kafka, partitions: i32) -> Self {
+        let serial = match DB::ENGINE {
+            Engine::Postgres => "bigserial",
+            Engine::MySql => "bigint AUTO_INCREMENT",
+            Engine::Sqlite => "integer",
+        };
+        db.execute(&format!("CREATE TABLE {{t}}entries (id {serial} PRIMARY KEY, number bigint NOT NULL)")).await;
+        Self { db, topic: kafka.topic("numbers", partitions).await, group: kafka.name("ledger"), kafka }
+    }
+
+    pub fn inbox(&self) -> Inbox<DB> {
+        let inbox = Inbox::with_table(self.db.pool.clone(), &self.db.table("inbox")).unwrap();
+        inbox.commit_interval(millis(50)).retry_backoff(millis(10), millis(100))
+    }
+
+    pub fn partition(&self) -> TopicPartition {
+        TopicPartition::new(self.topic.as_str(), 0)
+    }
+
+    pub fn record(&self, number: i64) -> Record<'static> {
+        Record::to(self.topic.clone()).key((number % KEYS).to_string()).value(number.to_string())
+    }
+
+    pub async fn send(&self, numbers: Range<i64>) {
+        self.kafka.write_records(numbers.map(|number| self.record(number))).await;
+    }
+
+    /// Runs an inbox in a process of its own.
+    pub async fn start(
+        &self,
+        inbox: Inbox<DB>,
+        handler: impl for<'a> Fn(Desk<'a, DB>) -> Handling<'a> + Send + Sync + 'static,
+    ) -> Member {
+        self.start_with(inbox, |consumer| consumer.group(&self.group), Box::new(handler)).await
+    }
+
+    pub async fn start_with(
+        &self,
+        inbox: Inbox<DB>,
+        settings: impl FnOnce(ConsumerBuilder) -> ConsumerBuilder,
+        handler: Handler<DB>,
+    ) -> Member {
+        let instance = self.kafka.instance();
+        let consumer = settings(self.kafka.consumer_of(&instance.client())).subscribe([&self.topic]);
+        Member::start(instance.clone(), inbox, consumer.build().await.unwrap(), self.db.clone(), handler)
+    }
+
+    /// Runs an inbox that reads the first partition without joining the group.
+    pub async fn start_assigned(&self, inbox: Inbox<DB>) -> Member {
+        let instance = self.kafka.instance();
+        let consumer = self.kafka.consumer_of(&instance.client()).group(&self.group).assign([self.partition()]);
+        Member::start(instance, inbox, consumer.build().await.unwrap(), self.db.clone(), Box::new(book))
+    }
+
+    pub async fn booked(&self) -> Vec<i64> {
+        self.db.integers("SELECT number FROM {t}entries ORDER BY id").await
+    }
+
+    pub async fn has_booked(&self, count: usize) {
+        eventually(async || self.booked().await.len() >= count).await;
+    }
+
+    /// Waits until the floors add up to `offsets`, which shows that nothing more will be booked.
+    pub async fn has_passed(&self, offsets: i64) {
+        let query = "SELECT coalesce(floor_offset, 0) FROM {t}inbox_floors";
+        eventually(async || self.db.integers(query).await.iter().sum::<i64>() == offsets).await;
+    }
+
+    pub async fn receipts(&self) -> Vec<i64> {
+        self.db.integers("SELECT record_offset FROM {t}inbox ORDER BY record_offset").await
+    }
+
+    /// Waits until lag dashboards show this offset for the first partition.
+    pub async fn group_shows(&self, offset: i64) {
+        let observer = self.kafka.consumer().group(&self.group).assign([self.partition()]).build().await.unwrap();
+        let shown = async || observer.committed(&self.partition()).await.unwrap().map(|committed| committed.offset());
+        eventually(async || shown().await == Some(Offset(offset))).await;
+    }
+
+    pub async fn assert_booked(&self, numbers: impl IntoIterator<Item = i64>) {
+        assert_once_in_order(numbers, self.booked().await);
+    }
+}
+
+#[track_caller]
+pub fn assert_once_in_order(expected: impl IntoIterator<Item = i64>, seen: impl IntoIterator<Item = i64>) {
+    let keyed = |number| (number % KEYS, number);
+    check(expected.into_iter().map(keyed), seen.into_iter().map(keyed)).assert_exactly_once();
+}
+
+pub fn number_of(message: &Message) -> i64 {
+    str::from_utf8(message.value().unwrap()).unwrap().parse().unwrap()
+}
+
+/// Dropping it asks the inbox to stop.
+pub struct Member {
+    pub instance: Instance,
+    pub handle: RunnerHandle,
+    calls: Arc<AtomicUsize>,
+    stop: oneshot::Sender<()>,
+    task: Task<Result<(), Error>>,
+}
+
+impl Member {
+    fn start<DB: TestDatabase>(
+        instance: Instance,
+        inbox: Inbox<DB>,
+        consumer: Consumer,
+        db: Db<DB>,
+        handler: Handler<DB>,
+    ) -> Self {
+        let (handle, calls, (stop, stopped)) = (inbox.handle(), Arc::<AtomicUsize>::default(), oneshot::channel());
+        let counter = calls.clone();
+        let task = instance.spawn(inbox.run(
+            consumer,
+            move |message, sql| {
+                counter.fetch_add(1, SeqCst);
+                handler(Desk { number: number_of(&message), message, sql, db: db.clone() })
+            },
+            stopped,
+        ));
+        Self { instance, handle, calls, stop, task }
+    }
+
+    /// How often its handler has been called.
+    pub fn calls(&self) -> usize {
+        self.calls.load(SeqCst)
+    }
+
+    /// Waits until a record has failed, and returns why.
+    pub async fn stumbles(&self) -> String {
+        let cause = || self.handle.blockers().into_iter().find_map(|blocker| blocker.last_failure);
+        until(|| cause().is_some()).await;
+        cause().unwrap()
+    }
+
+    /// Stops the inbox, which must not have failed, and returns its [`calls`](Self::calls).
+    pub async fn stop(self) -> usize {
+        drop(self.stop);
+        self.task.await.unwrap().unwrap();
+        self.calls.load(SeqCst)
+    }
+
+    /// Waits for the inbox to fail by itself.
+    pub async fn failure(self) -> Error {
+        self.task.await.unwrap().unwrap_err()
+    }
+}

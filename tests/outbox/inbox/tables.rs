@@ -1,0 +1,63 @@
+//! The inbox's schema.
+
+use futures::future::try_join_all;
+use semel::ErrorKind;
+
+use super::office::*;
+use crate::support::*;
+
+/// Databases hold these tables and rows. Every later release must go on from them.
+#[test]
+fn tables_of_version_1_are_resumed() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let office = Office::without_inbox(db, kafka, 1).await;
+        let text = if DB::ENGINE == Engine::MySql { "VARBINARY(255)" } else { "text" };
+        let fixture = include_str!("version-1.sql").replace("{text}", text);
+        office.db.execute(&fixture.replace("{group}", &office.group).replace("{topic}", &office.topic)).await;
+        let records = (0..6).map(|number| office.record(number).header("id", format!("event-{number}")));
+        office.kafka.write_records(records).await;
+
+        office.inbox().migrate().await.unwrap();
+        let member = office.start(office.inbox().deduplicate_by_id(Duration::MAX), book).await;
+        office.has_passed(6).await;
+
+        member.stop().await;
+        office.assert_booked([2, 5]).await;
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn missing_and_newer_tables_are_refused() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let office = Office::without_inbox(db, kafka, 1).await;
+        let missing = office.start(office.inbox(), book).await.failure().await;
+        assert_eq!(missing.kind(), ErrorKind::Misconfigured);
+        assert_mentions(&missing, &["Inbox::migrate"]);
+
+        office.db.execute(&office.inbox().schema_sql()).await;
+        office.db.execute("UPDATE {t}inbox_control SET schema_version = 2").await;
+
+        assert_mentions(&office.inbox().migrate().await.unwrap_err(), &["version 2", "upgrade"]);
+        assert_mentions(&office.start(office.inbox(), book).await.failure().await, &["version 2", "upgrade"]);
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn replicas_migrate_together_and_groups_share_the_tables() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let office = Office::without_inbox(db, kafka, 1).await;
+        try_join_all((0..6).map(async |_| office.inbox().migrate().await)).await.unwrap();
+        office.send(0..1).await;
+
+        // MySQL's usual collation would take the first three for one.
+        for (index, group) in (1..).zip(["ledger", "Ledger", "ledger ", "zoë's ? \\ \"$1\""]) {
+            let group = office.kafka.name(group);
+            let member = office.start_with(office.inbox(), |consumer| consumer.group(group), Box::new(book)).await;
+            office.has_passed(index).await;
+            assert_eq!(member.stop().await, 1);
+        }
+    }
+    on_each_database!(story);
+}
