@@ -99,7 +99,7 @@ fn an_instance_that_freezes_in_a_transaction_neither_blocks_its_successor_nor_re
             })
         });
         let zombie = slow.await;
-        until(|| zombie.calls() == 2).await;
+        until(|| zombie.calls() >= 2).await;
         zombie.instance.freeze();
 
         let successor = office.start(office.inbox().concurrency(4), book).await;

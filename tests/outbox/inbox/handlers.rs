@@ -12,6 +12,7 @@ use super::office::*;
 use crate::support::*;
 
 #[test]
+#[expect(clippy::disallowed_methods, reason = "this is how a service runs it")]
 fn a_closure_with_state_and_question_marks_runs_in_a_spawned_task() {
     on_url::<Sqlite>("sqlite::memory:".into(), |db, kafka| {
         Box::pin(async move {
