@@ -1,5 +1,6 @@
-//! Judges the processors by what the brokers hold, and takes their word for nothing.
+//! Judges the stages by what the brokers and the database hold, and takes their word for nothing.
 
+use std::fmt;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -7,29 +8,61 @@ use semel::testing::{Verdict, check};
 use semel::{Client, Consumer, Isolation, Message, Offset, SeekTo, TopicPartition};
 use tokio::time::{sleep, timeout};
 
-use crate::model::{Invoice, Order};
+use crate::model::{Entry, Invoice, Order, tax_on};
 use crate::site::{Site, partitions};
+use crate::table::Engine;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Counts the invoices that read_uncommitted gets beyond the point where read_committed has to wait.
-///
-/// Only an open transaction makes it wait: it would skip an aborted one.
-pub async fn count_in_open_transactions(client: &Client, site: &Site) -> Result<usize> {
-    let mut count = 0;
-    for partition in partitions(&site.invoices) {
-        let stable_end = end(client, &partition, Isolation::ReadCommitted).await?;
-        count += read_to_end(client, &partition, stable_end.into(), Isolation::ReadUncommitted).await?.len();
-    }
-    Ok(count)
+/// Compares the ledger with the entries that the orders call for, customer by customer.
+pub async fn compare<DB: Engine>(site: &Site<DB>, orders: &[Order]) -> Result<Verdict> {
+    let by_customer = |Entry { order, customer, cents }| (customer, (order, cents));
+    let expected = orders.iter().map(|order| Invoice::for_order(order).entry());
+    Ok(check(expected.map(by_customer), site.ledger.entries().await?.into_iter().map(by_customer)))
 }
 
-/// Waits until the group's committed offsets have passed every order.
-pub async fn all_billed(client: &Client, site: &Site) -> Result<()> {
+/// The totals of the two tables, in cents.
+pub struct Balance {
+    ordered: i128,
+    tax: i128,
+    booked: i128,
+}
+
+pub async fn balance<DB: Engine>(site: &Site<DB>) -> Result<Balance> {
+    let (orders, ledger) = (site.order_table.entries().await?, site.ledger.entries().await?);
+    Ok(Balance {
+        ordered: orders.iter().map(|order| i128::from(order.cents)).sum(),
+        tax: orders.iter().map(|order| i128::from(tax_on(order.cents))).sum(),
+        booked: ledger.iter().map(|entry| i128::from(entry.cents)).sum(),
+    })
+}
+
+impl Balance {
+    pub fn is_even(&self) -> bool {
+        self.ordered + self.tax == self.booked
+    }
+}
+
+impl fmt::Display for Balance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { ordered, tax, booked } = self;
+        write!(f, "In cents: {ordered} ordered + {tax} tax - {booked} booked = {}", ordered + tax - booked)
+    }
+}
+
+pub async fn outbox_is_empty<DB: Engine>(site: &Site<DB>) -> Result<()> {
+    while site.outbox.status().await?.backlog > 0 {
+        sleep(POLL_INTERVAL).await;
+    }
+    Ok(())
+}
+
+/// Waits until the group's committed offsets have passed everything that has been written to the topic.
+pub async fn has_read<DB: Engine>(Site { client, .. }: &Site<DB>, group: &str, topic: &str) -> Result<()> {
     // With `assign`, a consumer can see a group's offsets without joining it.
-    let observer = Consumer::builder(client).group(&site.group).assign(partitions(&site.orders)).build().await?;
-    for partition in partitions(&site.orders) {
-        let end = end(client, &partition, Isolation::ReadCommitted).await?;
+    let observer = Consumer::builder(client).group(group).assign(partitions(topic)).build().await?;
+    for partition in partitions(topic) {
+        let end = end(client, &partition, Isolation::ReadUncommitted).await?;
         while observer.committed(&partition).await?.map_or(Offset(0), |committed| committed.offset()) < end {
             sleep(POLL_INTERVAL).await;
         }
@@ -37,25 +70,33 @@ pub async fn all_billed(client: &Client, site: &Site) -> Result<()> {
     Ok(())
 }
 
-/// Waits until `count` invoices are committed.
-pub async fn has_billed(client: &Client, site: &Site, count: usize) -> Result<()> {
-    let mut reader = Consumer::builder(client).assign(partitions(&site.invoices)).build().await?;
+/// Waits until `count` of the topic's records are committed.
+pub async fn has_committed<DB: Engine>(site: &Site<DB>, topic: &str, count: usize) -> Result<()> {
+    let mut reader = Consumer::builder(&site.client).assign(partitions(topic)).build().await?;
     for _ in 0..count {
         reader.recv().await?;
     }
     Ok(())
 }
 
-/// Compares all committed invoices with those that the orders call for, customer by customer.
-pub async fn compare(client: &Client, site: &Site, orders: &[Order]) -> Result<Verdict> {
-    let mut seen = Vec::new();
-    for partition in partitions(&site.invoices) {
-        for message in read_to_end(client, &partition, SeekTo::Beginning, Isolation::ReadCommitted).await? {
-            let customer = String::from_utf8(message.key().unwrap_or_default().to_vec())?;
-            seen.push((customer, serde_json::from_slice(message.value().unwrap_or_default())?));
-        }
+pub async fn count_committed<DB: Engine>(site: &Site<DB>, topic: &str) -> Result<usize> {
+    let mut count = 0;
+    for partition in partitions(topic) {
+        count += read_to_end(&site.client, &partition, SeekTo::Beginning, Isolation::ReadCommitted).await?.len();
     }
-    Ok(check(orders.iter().map(|order| (order.customer.to_string(), Invoice::for_order(order))), seen))
+    Ok(count)
+}
+
+/// Counts the invoices that read_uncommitted gets beyond the point where read_committed has to wait.
+///
+/// Only an open transaction makes it wait: it would skip an aborted one.
+pub async fn count_in_open_transactions<DB: Engine>(Site { client, invoices, .. }: &Site<DB>) -> Result<usize> {
+    let mut count = 0;
+    for partition in partitions(invoices) {
+        let stable_end = end(client, &partition, Isolation::ReadCommitted).await?;
+        count += read_to_end(client, &partition, stable_end.into(), Isolation::ReadUncommitted).await?.len();
+    }
+    Ok(count)
 }
 
 /// Stopping at an expected count would hide duplicates, so this reads as far as anything has been written.

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use crate::model::{Id, Order};
+use crate::model::{Id, MAX_CENTS, Order};
 
 /// Keeps an order and its invoice well under the 1 MiB that a broker takes by default.
 const MAX_LINE_BYTES: usize = 256 << 10;
@@ -16,7 +16,7 @@ pub fn generate() -> Vec<Order> {
     let order = |number| Order {
         id: Id::Text(format!("o-{number}")),
         customer: Id::Text(format!("customer-{}", fastrand::u8(1..=50))),
-        amount_cents: fastrand::u64(100..50_000),
+        amount_cents: fastrand::i64(100..50_000),
     };
     (1..=1000).map(order).collect()
 }
@@ -56,7 +56,11 @@ fn parse_line(line: &[u8]) -> Result<Option<Order>> {
     // Serde would also take an array's elements for the fields.
     ensure!(text.trim_start().starts_with('{'), "it is not a JSON object");
     // To serde_json, each line is line 1.
-    serde_json::from_str(text).map_err(|error| anyhow!(error.to_string().replace(" at line 1 column ", " at column ")))
+    let without_line =
+        |error: serde_json::Error| anyhow!(error.to_string().replace(" at line 1 column ", " at column "));
+    let order: Order = serde_json::from_str(text).map_err(without_line)?;
+    ensure!((0..=MAX_CENTS).contains(&order.amount_cents), "`amount_cents` must be from 0 to {MAX_CENTS}");
+    Ok(Some(order))
 }
 
 #[cfg(test)]
@@ -82,7 +86,8 @@ mod tests {
 
     #[test]
     fn a_bad_line_is_reported_with_its_number_and_its_fault() {
-        let cases: [(&[u8], &str); 6] = [
+        let cases: [(&[u8], &str); 7] = [
+            (br#"{"id": "o-2", "customer": 7, "amount_cents": -1}"#, "`amount_cents` must be from 0 to"),
             (br#"{"id": "o-2""#, "EOF while parsing an object at column 12"),
             (br#"{"id": "o-2", "customer": 7}"#, "missing field `amount_cents` at column 28"),
             (br#"{"id": null}"#, "`id` and `customer` must each be a string or a whole number"),

@@ -1,34 +1,46 @@
-//! Turns orders into invoices exactly once, although the processor is killed in the middle of a transaction.
+//! Takes orders from one SQL table to another exactly once, although every stage is killed at its worst moment.
+//!
+//! ```text
+//! shop -> outbox -> relay -> orders -> processor -> invoices -> inbox -> ledger
+//! ```
 //!
 //! ```text
 //! cargo run --example orders
 //! cargo run --example orders -- examples/orders/sample.jsonl
-//! cargo run --example orders -- --bootstrap localhost:9092
+//! cargo run --example orders -- --bootstrap localhost:9092 --database-url postgres://localhost/shop
 //! ```
 //!
-//! `processor.rs` is the part to copy into a service. The rest feeds it, kills it and checks its work.
+//! `stages.rs` is the part to copy into a service. The rest feeds the stages, kills them and checks their work.
 
 mod audit;
 mod crash;
 mod input;
 mod model;
 mod options;
-mod processor;
 mod site;
+mod stages;
+mod table;
 mod tripwire;
 
 use std::process::ExitCode;
+use std::{env, fs};
 
-use anyhow::{Result, ensure};
-use semel::{Client, Producer, Record};
+use anyhow::{Context, Result, bail, ensure};
+use futures::TryFutureExt;
+use futures::channel::oneshot;
+use semel::testing::TestCluster;
+use semel::{Client, ClientBuilder, Error};
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{MySql, Postgres, Sqlite};
 
 use crate::model::Order;
 use crate::options::Options;
-use crate::site::Site;
+use crate::site::{ConnectOptions, Site};
+use crate::table::Engine;
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    match run().await {
+    match set_up_and_run().await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -37,49 +49,86 @@ async fn main() -> ExitCode {
     }
 }
 
-async fn run() -> Result<()> {
+async fn set_up_and_run() -> Result<()> {
     let options = Options::parse()?;
     let orders = match &options.file {
         Some(path) => input::read(path)?,
         None => input::generate(),
     };
-    let site = match options.bootstrap {
-        Some(bootstrap) => Site::on_kafka(bootstrap),
-        None => Site::embedded(),
+    let kafka = match options.bootstrap {
+        Some(bootstrap) => Client::builder(bootstrap),
+        // Three brokers inside this process, which run for as long as a client needs them.
+        None => TestCluster::builder().brokers(3).start().client_builder(),
     };
-    let client = site.client_builder().connect().await?;
-    site.create_topics(&client).await?;
+    let Some(url) = options.database_url else { return run_on_a_temporary_database(kafka, &orders).await };
+    match url.split(':').next() {
+        Some("postgres" | "postgresql") => run::<Postgres>(kafka, url.parse()?, &orders).await,
+        Some("mysql" | "mariadb") => run::<MySql>(kafka, url.parse()?, &orders).await,
+        Some("sqlite") => run::<Sqlite>(kafka, table::tuned(url.parse()?), &orders).await,
+        _ => bail!("--database-url must begin with postgres://, mysql:// or sqlite://"),
+    }
+}
 
-    place(&client, &site.orders, &orders).await?;
-    println!("Orders written to {}: {}", site.orders, orders.len());
+async fn run_on_a_temporary_database(kafka: ClientBuilder, orders: &[Order]) -> Result<()> {
+    let folder = env::temp_dir().join(format!("semel-orders-{:08x}", fastrand::u32(..)));
+    fs::create_dir(&folder).with_context(|| format!("cannot create {folder:?}"))?;
+    let file = SqliteConnectOptions::new().filename(folder.join("orders.db"));
+    let outcome = run::<Sqlite>(kafka, table::tuned(file), orders).await;
+    outcome.and(fs::remove_dir_all(folder).map_err(Into::into))
+}
 
-    let half = orders.len() / 2;
-    crash::kill_halfway(&client, &site, half).await?;
-    println!("Killed the processor in a transaction, after it had committed {half} invoices");
+/// The stages take turns here, so that the story can be followed. In a service they all run at once.
+async fn run<DB: Engine>(kafka: ClientBuilder, database: ConnectOptions<DB>, orders: &[Order]) -> Result<()> {
+    let site = &Site::<DB>::create(kafka, database).await?;
+    let (client, half) = (&site.client, orders.len() / 2);
 
-    let stranded = audit::count_in_open_transactions(&client, &site).await?;
+    println!("1. The shop writes each order to {}, and its event to the outbox", site.order_table);
+    stages::place_all(site, &orders[..half]).await?;
+    crash::kill_shop(site, &orders[half]).await?;
+    let (rows, events) = (site.order_table.entries().await?.len(), site.outbox.status().await?.backlog);
+    println!("   Killed before a commit. Orders: {rows}, events: {events}");
+    stages::place_all(site, &orders[rows..]).await?;
+
+    println!("2. The relay publishes the outbox to {}", site.orders);
+    crash::kill_relay(site).await?;
+    let (published, events) = (audit::count_committed(site, &site.orders).await?, site.outbox.status().await?.backlog);
+    ensure!(published > 0 && events == orders.len() as u64, "the relay was not killed between its two commits");
+    println!("   Killed after Kafka's commit. Published: {published}, still in the outbox: {events}");
+    run_until(audit::outbox_is_empty(site), |shutdown| stages::relay(site, client).run(shutdown)).await?;
+
+    println!("3. The processor turns the orders into {}", site.invoices);
+    crash::kill_processor(site, half).await?;
+    let stranded = audit::count_in_open_transactions(site).await?;
     ensure!(stranded > 0, "the processor has left no invoice in an open transaction");
-    println!("The broker still holds that transaction open; invoices that only read_uncommitted sees: {stranded}");
+    println!(
+        "   Killed in mid-transaction. Invoices committed: {half}, in a transaction that is still open: {stranded}"
+    );
+    let (processor, invoices) = (stages::processor(site, client), site.invoices.clone());
+    let bill = move |order| stages::bill(order, invoices.clone());
+    run_until(audit::has_read(site, &site.billing, &site.orders), |shutdown| processor.run(bill, shutdown)).await?;
 
-    println!("Starting another processor, which takes over without waiting for a timeout");
-    let (invoices, mut audited) = (site.invoices.clone(), Ok(()));
-    let shutdown = async { audited = audit::all_billed(&client, &site).await };
-    let successor = processor::pipeline(&site.client_builder().connect().await?, &site);
-    successor.run(move |order| processor::bill(order, invoices.clone()), shutdown).await?;
-    audited?;
+    println!("4. The inbox reads the invoices with read_committed, and books them in {}", site.ledger);
+    crash::kill_inbox(site, half).await?;
+    println!("   Killed in mid-transaction. Invoices booked: {}", site.ledger.entries().await?.len());
+    let (inbox, consumer, ledger) = (site.inbox()?, stages::invoice_reader(site, client).await?, site.ledger.clone());
+    run_until(audit::has_read(site, &site.booking, &site.invoices), |shutdown| {
+        inbox.run(consumer, move |invoice, sql| Box::pin(stages::book(invoice, sql, ledger.clone())), shutdown)
+    })
+    .await?;
 
-    let verdict = audit::compare(&client, &site, &orders).await?;
-    println!("Read {} with read_committed:\n{verdict}", site.invoices);
-    ensure!(verdict.is_exactly_once(), "the invoices do not match the orders: {verdict:#}");
+    let (balance, verdict) = (audit::balance(site).await?, audit::compare(site, orders).await?);
+    site.pool.close().await;
+    println!("Each stage had a successor, which finished its work.\n{balance}\n{verdict}");
+    ensure!(balance.is_even() && verdict.is_exactly_once(), "the ledger does not match the orders: {verdict:#}");
     Ok(())
 }
 
-async fn place(client: &Client, topic: &str, orders: &[Order]) -> Result<()> {
-    let producer = Producer::builder(client).build().await?;
-    for order in orders {
-        // The key keeps a customer's orders in one partition, and so in order.
-        producer.send(Record::to(topic).key(order.customer.to_string()).value(serde_json::to_vec(order)?)).await?;
-    }
-    // Sending only queues a record. Closing waits for all of them, and fails if any did.
-    Ok(producer.close().await?)
+/// Runs a stage, and shuts it down once `done` has completed.
+async fn run_until<Running: Future<Output = Result<(), Error>>>(
+    done: impl Future<Output = Result<()>>,
+    stage: impl FnOnce(oneshot::Receiver<()>) -> Running,
+) -> Result<()> {
+    let (stop, shutdown) = oneshot::channel();
+    tokio::try_join!(stage(shutdown).err_into(), done.map_ok(|()| drop(stop)))?;
+    Ok(())
 }

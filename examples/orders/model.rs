@@ -1,33 +1,61 @@
-//! The business: orders, and the invoice that each deserves.
+//! The business: orders, the invoice that each deserves, and their entries in the books.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+
+/// With its tax, it still fits a `bigint`.
+pub const MAX_CENTS: i64 = 1_000_000_000_000_000_000;
 
 /// As JSON, `{"id": "o-17", "customer": "ann", "amount_cents": 1250}`. Other fields are ignored.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Order {
     pub id: Id,
     pub customer: Id,
-    pub amount_cents: u64,
+    pub amount_cents: i64,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Invoice {
     pub order: Id,
     pub customer: Id,
-    pub net_cents: u64,
-    pub tax_cents: u64,
+    pub net_cents: i64,
+    pub tax_cents: i64,
+}
+
+/// A row of the table of orders, or of the ledger.
+pub struct Entry {
+    pub order: String,
+    pub customer: String,
+    pub cents: i64,
+}
+
+pub fn tax_on(cents: i64) -> i64 {
+    cents / 5
+}
+
+impl Order {
+    pub fn entry(&self) -> Entry {
+        Entry { order: self.id.to_string(), customer: self.customer.to_string(), cents: self.amount_cents }
+    }
 }
 
 impl Invoice {
     pub fn for_order(order: &Order) -> Self {
-        let (net_cents, tax_cents) = (order.amount_cents, order.amount_cents / 5);
+        let (net_cents, tax_cents) = (order.amount_cents, tax_on(order.amount_cents));
         Self { order: order.id.clone(), customer: order.customer.clone(), net_cents, tax_cents }
+    }
+
+    pub fn entry(&self) -> Entry {
+        Entry {
+            order: self.order.to_string(),
+            customer: self.customer.to_string(),
+            cents: self.net_cents + self.tax_cents,
+        }
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(untagged, expecting = "`id` and `customer` must each be a string or a whole number")]
 pub enum Id {
     Text(String),

@@ -6,9 +6,11 @@ use std::process;
 use anyhow::{Result, bail};
 use lexopt::prelude::*;
 
-const USAGE: &str = r#"Usage: cargo run --example orders -- [--bootstrap HOST:PORT] [FILE]
+const USAGE: &str = r#"Usage: cargo run --example orders -- [--bootstrap HOST:PORT] [--database-url URL] [FILE]
 
-  --bootstrap HOST:PORT  Use this cluster, and leave two new topics in it. By default, brokers run in this process.
+  --bootstrap HOST:PORT  Use this cluster, and leave three new topics in it. By default, brokers run in this process.
+  --database-url URL     Use this postgres://, mysql:// or sqlite:// database, and leave ten new tables in it. By
+                         default, SQLite runs on a temporary file.
   FILE                   Read the orders from this JSON Lines file. By default, they are generated.
 
 Each line of FILE is one order with an id of its own, in at most 256 KiB of UTF-8:
@@ -18,6 +20,7 @@ Each line of FILE is one order with an id of its own, in at most 256 KiB of UTF-
 #[derive(Default)]
 pub struct Options {
     pub bootstrap: Option<String>,
+    pub database_url: Option<String>,
     pub file: Option<PathBuf>,
 }
 
@@ -28,6 +31,7 @@ impl Options {
         while let Some(argument) = parser.next()? {
             match argument {
                 Long("bootstrap") => options.bootstrap = Some(parser.value()?.string()?),
+                Long("database-url") => options.database_url = Some(parser.value()?.string()?),
                 Value(path) if options.file.is_none() => options.file = Some(path.into()),
                 Long("help") | Short('h') => {
                     println!("{USAGE}");

@@ -1,48 +1,66 @@
-//! Where the example runs: its cluster, and its names there.
+//! Where the example runs: its cluster, its database, and its names in both.
 
-use semel::testing::TestCluster;
-use semel::{Client, ClientBuilder, Error, NewTopic, TopicPartition};
+use anyhow::{Result, anyhow};
+use semel::{Client, ClientBuilder, Inbox, NewTopic, Outbox, TopicPartition};
+use sqlx::{Connection, Pool};
+
+use crate::table::{Engine, Table};
 
 const PARTITIONS: i32 = 6;
 
-#[derive(Clone)]
-pub struct Site {
-    client: ClientBuilder,
+pub type ConnectOptions<DB> = <<DB as sqlx::Database>::Connection as Connection>::Options;
+
+pub struct Site<DB: Engine> {
+    /// Begins every other name, and so keeps a run apart from earlier ones, and from whatever else is there.
+    pub name: String,
+
+    pub kafka: ClientBuilder,
+    pub client: Client,
     pub orders: String,
     pub invoices: String,
-    pub group: String,
+    /// The processor's group.
+    pub billing: String,
+    /// The inbox's group.
+    pub booking: String,
+
+    pub pool: Pool<DB>,
+    pub outbox: Outbox<DB>,
+    pub order_table: Table<DB>,
+    pub ledger: Table<DB>,
 }
 
-impl Site {
-    /// Three brokers inside this process, which run for as long as a client needs them.
-    pub fn embedded() -> Self {
-        Self::new(TestCluster::builder().brokers(3).start().client_builder())
-    }
+impl<DB: Engine> Site<DB> {
+    pub async fn create(kafka: ClientBuilder, database: ConnectOptions<DB>) -> Result<Self> {
+        let client = kafka.clone().connect().await?;
+        // A pool would try for half a minute, and then not say what was wrong.
+        let connection = DB::Connection::connect_with(&database).await;
+        connection.map_err(|error| anyhow!("cannot connect to the database: {error}"))?.close().await?;
+        let pool = Pool::connect_lazy_with(database);
 
-    pub fn on_kafka(bootstrap: String) -> Self {
-        Self::new(Client::builder(bootstrap))
-    }
-
-    fn new(client: ClientBuilder) -> Self {
-        // New names keep a run apart from earlier ones, and from whatever else is in the cluster.
-        let run = format!("semel-{:08x}", fastrand::u32(..));
-        Self {
+        let id = format!("{:08x}", fastrand::u32(..));
+        let site = Self {
+            name: format!("semel-{id}"),
+            kafka,
             client,
-            orders: format!("{run}-orders"),
-            invoices: format!("{run}-invoices"),
-            group: format!("{run}-billing"),
+            orders: format!("semel-{id}-orders"),
+            invoices: format!("semel-{id}-invoices"),
+            billing: format!("semel-{id}-billing"),
+            booking: format!("semel-{id}-booking"),
+            outbox: Outbox::with_table(pool.clone(), &format!("semel_{id}_outbox"))?,
+            order_table: Table::create(&pool, format!("semel_{id}_orders")).await?,
+            ledger: Table::create(&pool, format!("semel_{id}_ledger")).await?,
+            pool,
+        };
+        site.outbox.migrate().await?;
+        site.inbox()?.migrate().await?;
+        for topic in [&site.orders, &site.invoices] {
+            site.client.admin().create_topic(NewTopic::new(topic).partitions(PARTITIONS)).await?;
         }
+        Ok(site)
     }
 
-    pub fn client_builder(&self) -> ClientBuilder {
-        self.client.clone()
-    }
-
-    pub async fn create_topics(&self, client: &Client) -> Result<(), Error> {
-        for topic in [&self.orders, &self.invoices] {
-            client.admin().create_topic(NewTopic::new(topic).partitions(PARTITIONS)).await?;
-        }
-        Ok(())
+    pub fn inbox(&self) -> Result<Inbox<DB>> {
+        Ok(Inbox::with_table(self.pool.clone(), &format!("{}_inbox", self.ledger))?)
     }
 }
 

@@ -1,6 +1,6 @@
-//! Stops a client just before it asks for a commit, which is a moment too short to hit from outside.
+//! Freezes a process just before or after it asks for a commit, which are moments too short to hit from outside.
 //!
-//! It watches the client's connections through Semel's internals. A service needs nothing like it.
+//! It watches the process's connections through Semel's internals. A service needs nothing like it.
 
 use std::io;
 use std::pin::Pin;
@@ -8,72 +8,81 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use async_trait::async_trait;
+use futures::FutureExt;
+use futures::channel::oneshot;
 use semel::ClientBuilder;
+use semel::testing::Instance;
 use semel_client::internal::{Address, Connector, Transport, environment, with_environment};
 use semel_protocol::ApiKey;
 use tokio::io::{AsyncWrite, WriteHalf};
-use tokio::sync::Notify;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Moment {
+    /// The request is never sent.
+    BeforeCommit,
+    /// The request is sent, and its answer is never acted on.
+    AfterCommit,
+}
+
 pub struct Tripwire {
-    /// The kind of request that it waits for, once it is armed.
-    awaited: Arc<Mutex<Option<ApiKey>>>,
-    tripped: Arc<Notify>,
+    pub instance: Instance,
+    trap: SharedTrap,
+}
+
+type SharedTrap = Arc<Mutex<Option<Trap>>>;
+
+struct Trap {
+    moment: Moment,
+    has_produced: bool,
+    victim: Instance,
+    tripped: oneshot::Sender<()>,
 }
 
 impl Tripwire {
-    pub fn lay(&self, builder: ClientBuilder) -> ClientBuilder {
-        let outer = environment(&builder).clone();
-        let connector = Watched { inner: outer.connector().clone(), tripwire: self.clone() };
-        with_environment(builder, outer.with_connector(Arc::new(connector)))
+    /// Lays one across the connections of a new process.
+    pub fn lay(builder: ClientBuilder) -> Self {
+        let (outer, trap) = (environment(&builder).clone(), SharedTrap::default());
+        let connector = Watched { inner: outer.connector().clone(), trap: trap.clone() };
+        Self { instance: Instance::new(with_environment(builder, outer.with_connector(Arc::new(connector)))), trap }
     }
 
-    /// The next transaction that writes a record will never be ended.
-    pub fn arm(&self) {
-        *self.awaited.lock().unwrap() = Some(ApiKey::Produce);
-    }
-
-    pub async fn tripped(&self) {
-        self.tripped.notified().await;
-    }
-
-    /// The client starts a new write for each request, whose kind follows its four bytes of size.
-    fn lets_pass(&self, write: &[u8]) -> bool {
-        let mut awaited = self.awaited.lock().unwrap();
-        match awaited.filter(|key| write.get(4..6) == Some(&(*key as i16).to_be_bytes())) {
-            None => true,
-            Some(ApiKey::EndTxn) => {
-                self.tripped.notify_one();
-                false
-            }
-            Some(_) => {
-                *awaited = Some(ApiKey::EndTxn);
-                true
-            }
-        }
+    /// Sets it for the next transaction that writes a record. The future completes when the process is frozen.
+    pub fn arm(&self, moment: Moment) -> impl Future<Output = ()> {
+        let (tripped, news) = oneshot::channel();
+        *self.trap.lock().unwrap() = Some(Trap { moment, has_produced: false, victim: self.instance.clone(), tripped });
+        news.map(drop)
     }
 }
 
 struct Watched<T> {
     inner: T,
-    tripwire: Tripwire,
+    trap: SharedTrap,
+}
+
+impl<T> Watched<T> {
+    /// The client starts a new write for each request, whose kind follows its four bytes of size.
+    fn lets_pass(&self, write: &[u8]) -> bool {
+        let is = |key: ApiKey| write.get(4..6) == Some(&(key as i16).to_be_bytes());
+        let mut trap = self.trap.lock().unwrap();
+        trap.iter_mut().for_each(|trap| trap.has_produced |= is(ApiKey::Produce));
+        let Some(trap) = trap.take_if(|trap| trap.has_produced && is(ApiKey::EndTxn)) else { return true };
+        trap.victim.freeze();
+        _ = trap.tripped.send(());
+        trap.moment == Moment::AfterCommit
+    }
 }
 
 #[async_trait]
 impl Connector for Watched<Arc<dyn Connector>> {
     async fn connect(&self, address: &Address) -> io::Result<Box<dyn Transport>> {
         let (reader, inner) = tokio::io::split(self.inner.connect(address).await?);
-        Ok(Box::new(tokio::io::join(reader, Watched { inner, tripwire: self.tripwire.clone() })))
+        Ok(Box::new(tokio::io::join(reader, Watched { inner, trap: self.trap.clone() })))
     }
 }
 
 impl AsyncWrite for Watched<WriteHalf<Box<dyn Transport>>> {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        if self.tripwire.lets_pass(bytes) {
-            Pin::new(&mut self.inner).poll_write(context, bytes)
-        } else {
-            Poll::Pending
-        }
+        if self.lets_pass(bytes) { Pin::new(&mut self.inner).poll_write(context, bytes) } else { Poll::Pending }
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
