@@ -42,3 +42,11 @@ mod worker_pool {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/exactly-once.md")]
 mod exactly_once {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/outbox.md")]
+mod outbox {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/inbox.md")]
+mod inbox {}
