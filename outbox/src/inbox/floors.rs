@@ -1,6 +1,6 @@
 //! Where each partition resumes, and the pruning of receipts below that.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,8 +26,6 @@ const FORGET_IDS_FOR: Duration = Duration::from_secs(1);
 pub(super) struct FloorLedger<DB: Database> {
     receipts: Arc<Receipts<DB>>,
     cluster: Cluster,
-    /// The floors that this instance has last read or written.
-    known_floors: BTreeMap<TopicPartition, Option<i64>>,
     dead_letters: DeadLetterWriter,
     /// The records whose dead letters are written, and whose receipts are not.
     set_aside: BTreeSet<(TopicPartition, Offset)>,
@@ -45,7 +43,6 @@ impl<DB: Database> FloorLedger<DB> {
         Self {
             receipts,
             cluster,
-            known_floors: BTreeMap::new(),
             dead_letters: DeadLetterWriter::new(consumer),
             set_aside: BTreeSet::new(),
             id_retention,
@@ -74,25 +71,35 @@ impl<DB: Database> FloorLedger<DB> {
         Ok(found?.pop().unwrap_or_default())
     }
 
+    /// Returns `false`, and changes nothing, if that would pass over records whose effects the database has lost.
     async fn raise_floor(
         &self,
         sql: &mut dyn Sql,
         Checkpoint { partition, offset, .. }: &Checkpoint,
-    ) -> sqlx::Result<()> {
-        let (name, params) = (&self.receipts.name, self.receipts.params(partition));
+    ) -> sqlx::Result<bool> {
+        let (receipts, floors) = (self.receipts.name.table(""), self.receipts.name.table(FLOORS));
+        let params = self.receipts.params(partition);
+        let below = format!(
+            "SELECT record_offset FROM {receipts} WHERE {OF_PARTITION} AND record_offset < {offset} ORDER BY record_offset"
+        );
+        // Receipts first: if another instance prunes them meanwhile, its floor accounts for them.
+        let below = sql.fetch(below, &params, |cells| cells.integer(0)).await?;
+        let floor = self.receipts.floor(sql, partition).await?;
+        if !self.receipts.witness.lock().confirms(partition, floor, &below, offset.0) {
+            return Ok(false);
+        }
         let is_lower = format!("(floor_offset IS NULL OR floor_offset < {offset})");
-        let raise =
-            format!("UPDATE {} SET floor_offset = {offset} WHERE {OF_PARTITION} AND {is_lower}", name.table(FLOORS));
-        sql.execute(raise, &params).await?;
+        sql.execute(
+            format!("UPDATE {floors} SET floor_offset = {offset} WHERE {OF_PARTITION} AND {is_lower}"),
+            &params,
+        )
+        .await?;
         // By list, since deleting a range would wait for the receipt that a running handler holds.
-        let below =
-            format!("SELECT record_offset FROM {} WHERE {OF_PARTITION} AND record_offset < {offset}", name.table(""));
-        for offsets in sql.fetch(below, &params, |cells| cells.integer(0)).await?.chunks(RECEIPTS_PER_DELETE) {
-            let delete =
-                DB::DIALECT.delete_listed(&name.table(""), "record_offset", offsets.iter().copied(), OF_PARTITION);
+        for offsets in below.chunks(RECEIPTS_PER_DELETE) {
+            let delete = DB::DIALECT.delete_listed(&receipts, "record_offset", offsets.iter().copied(), OF_PARTITION);
             sql.execute(delete, &params).await?;
         }
-        Ok(())
+        Ok(true)
     }
 
     async fn write_dead_letters(&mut self, settlement: &mut Settlement) -> Result<(), Error> {
@@ -102,23 +109,20 @@ impl<DB: Database> FloorLedger<DB> {
         written
     }
 
-    /// Writes nothing, and returns the partition, if its floor has gone back.
+    /// Stops at a partition for which the database has lost commits, and returns that.
     async fn write_progress(
         &self,
         sql: &mut dyn Sql,
         checkpoints: &[Checkpoint],
     ) -> sqlx::Result<Option<TopicPartition>> {
-        for Checkpoint { partition, .. } in checkpoints {
-            if self.receipts.floor(sql, partition).await? < self.known_floors.get(partition).copied().flatten() {
-                return Ok(Some(partition.clone()));
-            }
-        }
         // Or a dead letter past the floor would be handled again, after its key's later records.
         for (partition, offset) in &self.set_aside {
             self.receipts.insert(sql, partition, offset.0, 0).await?;
         }
         for checkpoint in checkpoints {
-            self.raise_floor(sql, checkpoint).await?;
+            if !self.raise_floor(sql, checkpoint).await? {
+                return Ok(Some(checkpoint.partition.clone()));
+            }
         }
         Ok(None)
     }
@@ -130,14 +134,13 @@ impl<DB: Database> FloorLedger<DB> {
         let mut session = self.receipts.begin().await?;
         let gone_back = self.receipts.in_time(self.write_progress(session.sql(), &settlement.checkpoints)).await?;
         self.receipts.commit(session).await?;
-        // Raising it would pass over the records whose effects the database has lost.
+        self.set_aside.clear();
         if let Some(partition) = gone_back {
-            let message = "the inbox's floor has gone back, as after a restore or a rewind";
+            let message = "the database has lost progress that it had committed, as after a failover or a rewind";
             return Ok(Settled::Unknown(Error::new(ErrorKind::Unavailable, message).at(&partition)));
         }
-        self.set_aside.clear();
         for Checkpoint { partition, offset, .. } in &settlement.checkpoints {
-            self.known_floors.insert(partition.clone(), Some(offset.0));
+            self.receipts.witness.lock().note_floor(partition, offset.0);
         }
         Ok(Settled::Stored)
     }
@@ -178,7 +181,7 @@ impl<DB: Database> Ledger for FloorLedger<DB> {
         let reading = self.read_floor(session.sql(), partition, committed.map(Committed::offset), topic_id.as_deref());
         let (floor, stored_id) = self.receipts.in_time(reading).await?;
         self.receipts.commit(session).await?;
-        self.known_floors.insert(partition.clone(), floor);
+        self.receipts.witness.lock().start_over(partition, floor);
         if topic_id.is_some() && stored_id != topic_id {
             let message = "the topic was deleted and created again, so the inbox's positions mean nothing; set them with Inbox::rewind";
             return Err(Error::new(ErrorKind::Halted, message));

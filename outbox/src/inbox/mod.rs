@@ -4,6 +4,7 @@ mod floors;
 mod ids;
 mod receipts;
 mod reception;
+mod witness;
 
 use std::fmt;
 use std::sync::Arc;
@@ -192,7 +193,13 @@ impl<DB: Database> Inbox<DB> {
     }
 
     fn receipts_of(&self, group: String) -> Receipts<DB> {
-        Receipts { pool: self.pool.clone(), name: self.name.clone(), group, idle_timeout: self.idle_timeout }
+        Receipts {
+            pool: self.pool.clone(),
+            name: self.name.clone(),
+            group,
+            idle_timeout: self.idle_timeout,
+            witness: Default::default(),
+        }
     }
 }
 

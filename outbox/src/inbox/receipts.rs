@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use semel_client::internal::ErrorExt;
 use semel_client::{Error, ErrorKind, TopicPartition};
 use sqlx::Pool;
 use tokio::time::timeout;
 
+use super::witness::Witness;
 use crate::error::of_database;
 use crate::sql::schema::FLOORS;
 use crate::sql::{Database, Dialect, Param, Session, Sql, TableName};
@@ -24,6 +26,7 @@ pub(super) struct Receipts<DB: Database> {
     pub name: Arc<TableName>,
     pub group: String,
     pub idle_timeout: Duration,
+    pub witness: Mutex<Witness>,
 }
 
 impl<DB: Database> Receipts<DB> {

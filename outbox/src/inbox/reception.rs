@@ -43,6 +43,7 @@ where
     /// The database's own failures are excused, or an outage would turn sound records into dead letters.
     pub async fn receive(&self, message: Message) -> Result<(), Failure> {
         let (receipts, attempt) = (&self.receipts, (self.environment.random() >> 1).cast_signed());
+        let (partition, offset) = (message.topic_partition().clone(), message.offset().0);
         let mut session = Session::open(&receipts.pool).await.map_err(excuse)?;
         let begin = session.connection.begin_with(AssertSqlSafe(receipts.begin_statement()));
         let mut transaction = receipts.in_time(begin).await.map_err(excuse)?;
@@ -59,7 +60,7 @@ where
         };
         let Err(error) = ended else {
             receipts.release(session).await;
-            return is_worth_committing.map(drop);
+            return is_worth_committing.map(|_| receipts.witness.lock().note_receipt(&partition, offset));
         };
         // A database that still answers has refused this transaction, as for a deferred constraint.
         let failure = is_worth_committing.err().unwrap_or_else(|| error.into());

@@ -1,5 +1,8 @@
 //! Where an inbox starts, and when it refuses to.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use semel::{ConsumerBuilder, ErrorKind, Offset, ResetPolicy};
 
 use super::office::*;
@@ -163,6 +166,34 @@ fn a_database_that_goes_back_under_a_running_inbox_is_caught_up() {
 
         member.stop().await;
         office.assert_booked(0..12).await;
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn commits_that_a_failover_loses_above_the_floor_are_made_again() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let office = Office::open(db, kafka, 1).await;
+        office.send(0..10).await;
+        let is_open = Arc::new(AtomicBool::new(false));
+        let gate = is_open.clone();
+        let member = office.start(office.inbox(), move |mut desk| {
+            let must_wait = desk.number == 3 && !gate.load(SeqCst);
+            Box::pin(async move { if must_wait { Err("not yet".into()) } else { desk.book().await } })
+        });
+        let member = member.await;
+        office.has_booked(9).await;
+        office.has_passed(3).await;
+
+        office
+            .db
+            .execute("DELETE FROM {t}entries WHERE number >= 7; DELETE FROM {t}inbox WHERE record_offset >= 7")
+            .await;
+        is_open.store(true, SeqCst);
+        office.has_passed(10).await;
+
+        member.stop().await;
+        office.assert_booked(0..10).await;
     }
     on_each_database!(story);
 }
