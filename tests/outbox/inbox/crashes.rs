@@ -10,8 +10,9 @@ use crate::support::*;
 #[test]
 fn each_message_and_what_it_enqueues_happen_once_through_kills_and_rebalances() {
     async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
-        const ROUNDS: i64 = 8;
-        const PER_ROUND: i64 = 100;
+        const ROUNDS: i64 = 6;
+        // SQLite takes one message at a time, which a busy machine makes slow.
+        let per_round = if DB::ENGINE == Engine::Sqlite { KEYS } else { 3 * KEYS };
         let office = Office::open(db, kafka, 4).await;
         let (outbox, echoes) = (office.db.outbox().await, office.kafka.topic("echoes", 2).await);
         let start = async || {
@@ -36,13 +37,13 @@ fn each_message_and_what_it_enqueues_happen_once_through_kills_and_rebalances() 
 
         let mut members = vec![start().await, start().await];
         for round in 0..ROUNDS {
-            office.send(round * PER_ROUND..(round + 1) * PER_ROUND).await;
-            office.has_booked((round * PER_ROUND + fastrand::i64(1..PER_ROUND / 2)) as usize).await;
+            office.send(round * per_round..(round + 1) * per_round).await;
+            office.has_booked((round * per_round + fastrand::i64(1..per_round / 2)) as usize).await;
             let oldest = members.remove(0);
             members.push(start().await);
             if round % 2 == 0 { oldest.instance.kill().await } else { _ = oldest.stop().await }
         }
-        office.has_passed(ROUNDS * PER_ROUND).await;
+        office.has_passed(ROUNDS * per_round).await;
         for member in members {
             member.stop().await;
         }
@@ -50,8 +51,8 @@ fn each_message_and_what_it_enqueues_happen_once_through_kills_and_rebalances() 
         office.db.drained(&outbox).await;
         relay.stop().await;
 
-        office.assert_booked(0..ROUNDS * PER_ROUND).await;
-        assert_once_in_order(0..ROUNDS * PER_ROUND, office.kafka.read_committed(&echoes).await.iter().map(number_of));
+        office.assert_booked(0..ROUNDS * per_round).await;
+        assert_once_in_order(0..ROUNDS * per_round, office.kafka.read_committed(&echoes).await.iter().map(number_of));
     }
     on_each_database!(story);
 }

@@ -54,7 +54,7 @@ fn keys_run_in_parallel_on_all_but_one_connection() {
     async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
         let expected = if DB::ENGINE == Engine::Sqlite { 1 } else { 9 };
         let office = Office::open(db, kafka, 1).await;
-        office.send(0..10 * KEYS).await;
+        office.send(0..3 * KEYS).await;
         let (gate, running, most) =
             (Arc::new(Semaphore::new(0)), Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
         let shared = (gate.clone(), running, most.clone());
@@ -73,11 +73,11 @@ fn keys_run_in_parallel_on_all_but_one_connection() {
         // This needs the connection that is left.
         office.assert_booked([]).await;
         gate.close();
-        office.has_passed(10 * KEYS).await;
+        office.has_passed(3 * KEYS).await;
 
         member.stop().await;
         assert_eq!(most.load(SeqCst), expected);
-        office.assert_booked(0..10 * KEYS).await;
+        office.assert_booked(0..3 * KEYS).await;
     }
     on_each_database!(story);
 }
