@@ -1,0 +1,77 @@
+//! Standard error, and the exit code. All text passes through here, so none shows a password or steers a terminal.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::ValueEnum;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::output::{self, ReaderGone};
+use crate::text::{escape, hide_passwords};
+
+const MISUSE: u8 = 2;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+pub fn start_log(level: LogLevel) {
+    let level = match level {
+        LogLevel::Error => Level::ERROR,
+        LogLevel::Warn => Level::WARN,
+        LogLevel::Info => Level::INFO,
+        LogLevel::Debug => Level::DEBUG,
+    };
+    // Semel's own events only: sqlx logs statements, the values of unknown URL parameters, and lines of `.pgpass`.
+    let ours = Targets::new().with_target("semel", level);
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| LogLines);
+    tracing_subscriber::registry().with(lines).with(ours).init();
+}
+
+/// Is given one whole event at a time.
+struct LogLines;
+
+impl Write for LogLines {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        note(String::from_utf8_lossy(event).trim_end());
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Writes one line for the person at the terminal.
+pub fn note(line: impl Display) {
+    let line = escape(hide_passwords(&line.to_string())) + "\n";
+    // A failure to write this has nowhere to be reported.
+    drop(io::stderr().write_all(line.as_bytes()));
+}
+
+/// Shows help, or a mistake in the arguments. Clap's own report would repeat a misplaced URL with its password.
+pub fn explain_usage(usage: &clap::Error) -> ExitCode {
+    let text = usage.to_string();
+    if !usage.use_stderr() {
+        return conclude(output::line(text.trim_end()));
+    }
+    text.lines().for_each(note);
+    ExitCode::from(MISUSE)
+}
+
+pub fn conclude(outcome: anyhow::Result<()>) -> ExitCode {
+    match outcome {
+        Err(error) if !error.is::<ReaderGone>() => {
+            note(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}

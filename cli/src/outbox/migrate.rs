@@ -1,0 +1,30 @@
+//! `semel outbox migrate`.
+
+use clap::Args;
+use semel::{Database, Outbox};
+
+use super::database::OutboxCommand;
+use crate::output;
+
+#[derive(Args)]
+pub struct Migrate {
+    /// Print the SQL, for a migration tool of your own, and do not connect
+    #[arg(long)]
+    print: bool,
+}
+
+impl OutboxCommand for Migrate {
+    const CREATES_FILE: bool = true;
+
+    fn needs_database(&self) -> bool {
+        !self.print
+    }
+
+    async fn run<DB: Database>(self, outbox: Outbox<DB>) -> anyhow::Result<()> {
+        if self.print {
+            return output::line(outbox.schema_sql().trim_end());
+        }
+        outbox.migrate().await?;
+        output::line("The outbox's tables are up to date.")
+    }
+}

@@ -1,0 +1,27 @@
+//! `semel outbox release`.
+
+use clap::Args;
+use semel::{Database, Outbox, RowId};
+
+use super::database::OutboxCommand;
+use crate::output;
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct Release {
+    /// A parked row, which takes the others of its topic and key with it
+    id: Option<i64>,
+    /// Every parked row
+    #[arg(long)]
+    all: bool,
+}
+
+impl OutboxCommand for Release {
+    async fn run<DB: Database>(self, outbox: Outbox<DB>) -> anyhow::Result<()> {
+        let released = match self.id {
+            Some(id) => outbox.release(RowId(id)).await?,
+            None => outbox.release_all().await?,
+        };
+        output::line(format_args!("Released {}.", output::count(released, "row")))
+    }
+}

@@ -1,0 +1,44 @@
+//! `semel outbox status`.
+
+use std::time::Duration;
+
+use clap::Args;
+use semel::{Database, Outbox};
+use serde_json::json;
+
+use super::database::OutboxCommand;
+use crate::output;
+
+#[derive(Args)]
+pub struct Status {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl OutboxCommand for Status {
+    async fn run<DB: Database>(self, outbox: Outbox<DB>) -> anyhow::Result<()> {
+        let status = outbox.status().await?;
+        if self.json {
+            return output::json(&json!({
+                "backlog": status.backlog,
+                "oldest_age_seconds": status.oldest_age.as_ref().map(Duration::as_secs_f64),
+                "parked": status.parked,
+                "lease_left_seconds": status.lease_left.as_ref().map(Duration::as_secs_f64),
+                "halt": status.halt,
+                "relay_id": status.relay_id,
+            }));
+        }
+        let rounded = |time: Duration| humantime::format_duration(Duration::from_secs(time.as_secs()));
+        let oldest = status.oldest_age.map(|age| format!("{} old", rounded(age)));
+        let lease = status.lease_left.map(|left| format!("held for {} more", rounded(left)));
+        output::table([
+            ["Backlog", &output::count(status.backlog, "row")],
+            ["Oldest row", oldest.as_deref().unwrap_or("none")],
+            ["Parked", &output::count(status.parked, "row")],
+            ["Lease", lease.as_deref().unwrap_or("free: no relay is active")],
+            ["Halt", status.halt.as_deref().unwrap_or("none")],
+            ["Relay id", &status.relay_id],
+        ])
+    }
+}

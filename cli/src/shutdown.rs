@@ -1,0 +1,33 @@
+//! Stopping on SIGTERM and SIGINT.
+
+use anyhow::{Context, bail};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+
+/// Completes when the command should finish what it has in hand.
+pub type Stop = oneshot::Receiver<()>;
+
+/// Runs `work`, whose [`Stop`] completes at the first signal. A second signal drops it.
+pub async fn until_signalled(work: impl AsyncFnOnce(Stop) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    let listen = |kind| signal(kind).context("could not listen for signals");
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let mut next_signal = async || {
+        tokio::select! {
+            biased;
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    let (ask_to_stop, stop) = oneshot::channel();
+    let two_signals = async {
+        next_signal().await;
+        tracing::info!("stopping; a second signal ends the process at once");
+        _ = ask_to_stop.send(());
+        next_signal().await;
+    };
+    tokio::select! {
+        biased;
+        outcome = work(stop) => outcome,
+        () = two_signals => bail!("a second signal cut the shutdown short"),
+    }
+}

@@ -1,0 +1,121 @@
+//! The commands that look after an outbox.
+
+use serde_json::json;
+
+use crate::support::{Site, run, semel, wait_for};
+
+#[tokio::test]
+async fn only_migrate_creates_the_database_and_it_can_run_again() {
+    let site = Site::without_database();
+    site.run("status").await.assert_fails(1, "shop.db");
+    site.run("migrate").await.success();
+    site.insert("('orders', 'a', '1')").await;
+    site.run("migrate").await.success();
+
+    let status = site.run("status --json").await.json();
+    assert_eq!((&status["backlog"], &status["parked"], &status["halt"]), (&json!(1), &json!(0), &json!(null)));
+    assert!(status["oldest_age_seconds"].is_f64() && status["lease_left_seconds"].is_null(), "{status}");
+    assert!(site.run("status").await.success().starts_with("Backlog     1 row\nOldest row  "));
+}
+
+#[tokio::test]
+async fn the_printed_sql_makes_a_working_outbox() {
+    let site = Site::without_database();
+    let printed = site.run("migrate --print --table events").await;
+    assert!(!site.folder.join("shop.db").exists());
+    site.sql(printed.success()).await;
+    assert_eq!(site.run("status --json --table events").await.json()["backlog"], 0);
+
+    for (url, mark) in [("postgres://", "IDENTITY"), ("mysql://", "InnoDB")] {
+        assert!(
+            run(&mut semel(&format!("outbox migrate --print --database-url {url}"))).await.success().contains(mark)
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_parked_row_is_discarded_and_its_successors_released_in_order() {
+    let site = Site::with_outbox().await;
+    site.insert("('orders', 'a', zeroblob(2000)), ('orders', 'a', 'a2'), ('orders', 'a', 'a3'), ('orders', 'b', 'b1')")
+        .await;
+    let relay = site.relay("--max-record-size 1KiB").await;
+    assert_eq!(site.published("orders", 1).await, ["b1"]);
+    assert_eq!(relay.metric("parked_rows").await, Some(3.0));
+
+    let first_page = site.run("parked --limit 2").await;
+    assert!(first_page.success().lines().nth(1).unwrap().contains("max_record_size"), "{first_page:?}");
+    assert!(first_page.stdout.lines().count() == 3 && first_page.stderr.contains("--after 2"), "{first_page:?}");
+    let rest = site.run("parked --after 2 --json").await.json();
+    let event_id = &rest[0]["event_id"];
+    assert_eq!(rest, json!([{ "id": 3, "event_id": event_id, "topic": "orders", "key": "a", "reason": null }]));
+
+    let preview = site.run("discard 1").await;
+    assert!(preview.success().contains("max_record_size") && preview.stderr.contains("--execute"), "{preview:?}");
+    site.run("discard 1 4 --execute").await.assert_fails(1, "row 4 is not parked");
+    assert_eq!(site.run("status --json").await.json()["parked"], 3);
+
+    assert!(site.run("discard 1 --execute").await.success().ends_with("Discarded 1 row.\n"));
+    site.run("release 1").await.assert_fails(1, "row 1 is not parked");
+    assert_eq!(site.run("release 3").await.success(), "Released 2 rows.\n");
+    let mut values = site.published("orders", 3).await;
+    values.retain(|value| value != "b1");
+    assert_eq!(values, ["a2", "a3"]);
+}
+
+#[tokio::test]
+async fn rows_for_a_missing_topic_are_released_once_it_exists() {
+    let site = Site::with_outbox().await;
+    site.insert("('refunds', 'a', '1'), ('refunds', NULL, '2')").await;
+    let relay = site.relay("").await;
+    wait_for("parking", async || (relay.metric("parked_rows").await == Some(2.0)).then_some(())).await;
+
+    site.cluster.create_topic("refunds", 1);
+    assert_eq!(site.run("release --all").await.success(), "Released 2 rows.\n");
+    assert_eq!(site.published("refunds", 2).await, ["1", "2"]);
+}
+
+#[tokio::test]
+async fn a_restored_database_halts_the_relay_until_the_halt_is_ended() {
+    let site = Site::with_outbox().await;
+    site.run("end-halt --execute").await.assert_fails(1, "not halted");
+    site.insert("('orders', 'a', '1')").await;
+    let (live, backup) = (site.folder.join("shop.db"), site.folder.join("backup.db"));
+    site.sql(&format!("VACUUM INTO '{}'", backup.display())).await;
+    let relay = site.relay("").await;
+    site.published("orders", 1).await;
+    relay.signal("TERM").await;
+    assert_eq!(relay.exit().await.0, Some(0));
+    std::fs::rename(backup, live).unwrap();
+
+    site.run("relay").await.assert_fails(1, "semel outbox end-halt --execute");
+    let preview = site.run("end-halt").await;
+    assert!(preview.success().contains("restored") && preview.stdout.contains("1 row"), "{preview:?}");
+    assert!(site.run("status --json").await.json()["halt"].as_str().unwrap().contains("restored"));
+
+    site.run("end-halt --execute").await.success();
+    let _relay = site.relay("").await;
+    assert_eq!(site.published("orders", 2).await, ["1", "1"]);
+    let records = site.cluster.committed_records("orders");
+    assert_eq!(records[0].headers, records[1].headers);
+}
+
+#[tokio::test]
+async fn text_from_the_database_cannot_steer_the_terminal() {
+    let (site, hostile) = (Site::with_outbox().await, "\u{1b}[2J\u{9b}\u{7f}\u{202e}\r\n\t");
+    site.sql(&format!(
+        "INSERT INTO semel_outbox_parked (id, event_id, topic, record_key, created_at, reason) \
+         VALUES (1, '{hostile}', '{hostile}', x'1bff', '', '{hostile}'), (2, '', '', zeroblob(100000), '', NULL); \
+         UPDATE semel_outbox_control SET halt = '{hostile}', relay_id = '{hostile}'"
+    ))
+    .await;
+    for arguments in ["parked", "parked --json", "discard 1", "status", "status --json", "end-halt", "relay"] {
+        let outcome = site.run(arguments).await;
+        let shown = outcome.stdout + &outcome.stderr;
+        assert!(shown.contains("[2J"), "{arguments}: {shown:?}");
+        assert!(shown.chars().all(|character| matches!(character, ' '..='~' | '\n')), "{arguments}: {shown:?}");
+    }
+    let table = site.run("parked").await.stdout;
+    assert!(table.lines().count() == 3 && table.len() < 1000 && table.contains(r"\u{1b}\xff"), "{table}");
+    let rows = site.run("parked --json").await.json();
+    assert_eq!((&rows[0]["topic"], &rows[0]["key"]), (&json!(hostile), &json!({ "base64": "G/8=" })));
+}
