@@ -107,7 +107,7 @@ where
 }
 
 /// Some errors end SQLite's transaction. If a handler went on, each of its statements would be committed.
-#[cfg_attr(not(feature = "sqlite"), expect(unused_variables))]
+#[cfg_attr(not(feature = "sqlite"), allow(unused_variables, reason = "only SQLite needs it"))]
 async fn forbid_commits(connection: &mut (dyn Any + Send), is_forbidden: bool) -> sqlx::Result<()> {
     #[cfg(feature = "sqlite")]
     if let Some(sqlite) = connection.downcast_mut::<sqlx::SqliteConnection>() {
