@@ -13,10 +13,13 @@
 //!
 //! A story is compiled three times, so what needs no database belongs in a plain function.
 
+#[cfg(feature = "testcontainers")]
+mod containers;
 mod database;
 mod running;
 
 use std::env;
+use std::sync::LazyLock;
 
 use futures::future::LocalBoxFuture;
 use semel::testing::TransactionVersion;
@@ -59,14 +62,19 @@ pub fn on_postgres(story: Story<Postgres>) {
 }
 
 fn servers(engine: Engine) -> impl Iterator<Item = String> {
-    let list = env::var_os("SEMEL_TEST_DATABASES").unwrap_or_default().to_string_lossy().into_owned();
+    // The first source that has servers wins. It is asked once, outside any runtime, and may block.
+    const SOURCES: &[fn() -> Option<String>] = &[
+        || Some(env::var_os("SEMEL_TEST_DATABASES")?.to_string_lossy().into_owned()),
+        #[cfg(feature = "testcontainers")]
+        containers::start,
+    ];
+    static LIST: LazyLock<String> = LazyLock::new(|| SOURCES.iter().find_map(|source| source()).unwrap_or_default());
     let engine_of = |url: &str| match url.split_once("://") {
         Some(("postgres" | "postgresql", _)) => Engine::Postgres,
         Some(("mysql" | "mariadb", _)) => Engine::MySql,
         _ => panic!("each URL in SEMEL_TEST_DATABASES must begin with postgres:// or mysql://"),
     };
-    let urls: Vec<_> = list.split_whitespace().filter(|url| engine_of(url) == engine).map(str::to_owned).collect();
-    urls.into_iter()
+    LIST.split_whitespace().filter(move |url| engine_of(url) == engine).map(str::to_owned)
 }
 
 pub fn on_url<DB: TestDatabase>(url: String, story: Story<DB>) {

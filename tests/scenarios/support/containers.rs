@@ -6,8 +6,9 @@ use std::mem;
 use std::process::{Command, Stdio};
 
 use semel::testing::TransactionVersion;
-use testcontainers::ImageExt;
+use testcontainers::core::ContainerPort;
 use testcontainers::runners::SyncRunner;
+use testcontainers::{ContainerRequest, Image, ImageExt};
 use testcontainers_modules::kafka::apache::{KAFKA_PORT, Kafka};
 
 use super::apache::Apache;
@@ -34,20 +35,26 @@ const SETTINGS: &[(&str, &str)] = &[
     ("group.consumer.heartbeat.interval.ms", "500"),
 ];
 
-/// Starts a broker that lasts as long as this process. The feature asks for one, so having no Docker is a failure.
+/// Starts a broker. The feature asks for one, so having no Docker is a failure.
 pub fn start() -> Option<Apache> {
-    let name = format!("semel-scenarios-{:08x}", fastrand::u32(..));
-    remove_at_exit(&name);
-    let image = Kafka::default().with_jvm_image().with_tag(RELEASE).with_startup_timeout(seconds(180));
-    let image = SETTINGS.iter().fold(image.with_container_name(name), |image, (setting, value)| {
+    let image = Kafka::default().with_jvm_image().with_tag(RELEASE);
+    let image = SETTINGS.iter().fold(image, |image, (setting, value)| {
         image.with_env_var(format!("KAFKA_{}", setting.to_uppercase().replace('.', "_")), *value)
     });
-    let container = image.start().expect("the feature `testcontainers` needs a running Docker engine");
     // The module has the broker advertise this address.
-    let bootstrap = format!("127.0.0.1:{}", container.get_host_port_ipv4(KAFKA_PORT).unwrap());
+    Some(Apache { bootstrap: launch(image, KAFKA_PORT), transaction_version: TransactionVersion::V2 })
+}
+
+/// Starts a container that lasts as long as this process, and returns the loopback address of its `port`.
+pub fn launch<I: Image>(image: ContainerRequest<I>, port: ContainerPort) -> String {
+    let name = format!("semel-tests-{:08x}", fastrand::u32(..));
+    remove_at_exit(&name);
+    let image = image.with_container_name(name).with_startup_timeout(seconds(180));
+    let container = image.start().expect("the feature `testcontainers` needs a running Docker engine");
+    let address = format!("127.0.0.1:{}", container.get_host_port_ipv4(port).unwrap());
     // Dropping it would remove the container now.
     mem::forget(container);
-    Some(Apache { bootstrap, transaction_version: TransactionVersion::V2 })
+    address
 }
 
 /// The scenarios share the container, and Rust runs no destructor after the last test. So a shell waits for its input

@@ -13,7 +13,7 @@
 
 pub mod apache;
 #[cfg(feature = "testcontainers")]
-mod containers;
+pub mod containers;
 mod kafka;
 mod reading;
 
