@@ -50,17 +50,28 @@ apis! {
     Heartbeat(HeartbeatRequest), in_2_8: Some(4);
     LeaveGroup(LeaveGroupRequest), in_2_8: Some(4);
     SyncGroup(SyncGroupRequest), in_2_8: Some(5);
+    DescribeGroups(DescribeGroupsRequest), in_2_8: Some(5);
+    ListGroups(ListGroupsRequest), in_2_8: Some(4);
     ApiVersions(ApiVersionsRequest), in_2_8: Some(3);
     CreateTopics(CreateTopicsRequest), in_2_8: Some(7);
     DeleteTopics(DeleteTopicsRequest), in_2_8: Some(6);
+    DeleteRecords(DeleteRecordsRequest), in_2_8: Some(2);
     InitProducerId(InitProducerIdRequest), in_2_8: Some(4);
     OffsetForLeaderEpoch(OffsetForLeaderEpochRequest), in_2_8: Some(4);
     AddPartitionsToTxn(AddPartitionsToTxnRequest), in_2_8: Some(3);
     AddOffsetsToTxn(AddOffsetsToTxnRequest), in_2_8: Some(3);
     EndTxn(EndTxnRequest), in_2_8: Some(3);
     TxnOffsetCommit(TxnOffsetCommitRequest), in_2_8: Some(3);
+    DescribeConfigs(DescribeConfigsRequest), in_2_8: Some(4);
+    CreatePartitions(CreatePartitionsRequest), in_2_8: Some(3);
+    DeleteGroups(DeleteGroupsRequest), in_2_8: Some(2);
+    DescribeCluster(DescribeClusterRequest), in_2_8: Some(0);
+    DescribeProducers(DescribeProducersRequest), in_2_8: Some(0);
     DescribeTransactions(DescribeTransactionsRequest), in_2_8: None;
+    ListTransactions(ListTransactionsRequest), in_2_8: None;
     ConsumerGroupHeartbeat(ConsumerGroupHeartbeatRequest), in_2_8: None;
+    ConsumerGroupDescribe(ConsumerGroupDescribeRequest), in_2_8: None;
+    DescribeTopicPartitions(DescribeTopicPartitionsRequest), in_2_8: None;
 }
 
 impl Api {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -87,6 +88,7 @@ impl Driver {
         self: &Arc<Self>,
         broker: BrokerId,
         endpoints: Endpoints,
+        peer: IpAddr,
         stream: S,
     ) -> Option<impl Future<Output = ()> + use<S>>
     where
@@ -95,7 +97,7 @@ impl Driver {
         let (finishes, finished) = mpsc::channel(1);
         let (open, closed) = oneshot::channel();
         let mut state = self.state.lock();
-        let id = state.machine.handle_connect(broker, endpoints)?;
+        let id = state.machine.handle_connect(broker, endpoints, peer)?;
         state.links.insert(id, Link { finishes, _open: open });
         let driver = self.clone();
         Some(async move {

@@ -39,7 +39,7 @@
 //! - **Two-phase commit** (KIP-939).
 //! - **TLS, SASL, ACLs, quotas** and the closing of idle connections. [`FaultBuilder`] stages their errors and
 //!   throttling.
-//! - **Admin requests** other than CreateTopics, DeleteTopics and DescribeTransactions.
+//! - **Admin requests** that alter configs or reassign partitions.
 //! - **Request versions that Kafka 4.0 removed**, and message formats before 2.
 
 mod api;

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::Api;
+use crate::model::TopicConfig;
 
 /// The transaction protocol that a cluster has finalized as its `transaction.version`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,6 +47,7 @@ pub(crate) struct Settings {
     pub auto_create_topics: bool,
     pub default_partitions: i32,
     pub replication_factor: Option<i16>,
+    pub topic_defaults: TopicConfig,
     pub min_session_timeout: Duration,
     pub initial_rebalance_delay: Duration,
     pub consumer_session_timeout: Duration,
@@ -62,6 +64,7 @@ impl Default for Settings {
             auto_create_topics: false,
             default_partitions: 1,
             replication_factor: None,
+            topic_defaults: TopicConfig::kafka_defaults(),
             min_session_timeout: Duration::from_secs(6),
             initial_rebalance_delay: Duration::ZERO,
             consumer_session_timeout: Duration::from_secs(45),

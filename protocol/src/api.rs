@@ -71,17 +71,28 @@ apis! {
     Heartbeat = 12, 0..=4, flexible 4, HeartbeatRequest -> HeartbeatResponse, throttle_time_ms;
     LeaveGroup = 13, 0..=5, flexible 4, LeaveGroupRequest -> LeaveGroupResponse, throttle_time_ms;
     SyncGroup = 14, 0..=5, flexible 4, SyncGroupRequest -> SyncGroupResponse, throttle_time_ms;
+    DescribeGroups = 15, 0..=6, flexible 5, DescribeGroupsRequest -> DescribeGroupsResponse, throttle_time_ms;
+    ListGroups = 16, 0..=5, flexible 3, ListGroupsRequest -> ListGroupsResponse, throttle_time_ms;
     ApiVersions = 18, 0..=5, flexible 3, ApiVersionsRequest -> ApiVersionsResponse, throttle_time_ms;
     CreateTopics = 19, 2..=7, flexible 5, CreateTopicsRequest -> CreateTopicsResponse, throttle_time_ms;
     DeleteTopics = 20, 1..=6, flexible 4, DeleteTopicsRequest -> DeleteTopicsResponse, throttle_time_ms;
+    DeleteRecords = 21, 0..=2, flexible 2, DeleteRecordsRequest -> DeleteRecordsResponse, throttle_time_ms;
     InitProducerId = 22, 0..=5, flexible 2, InitProducerIdRequest -> InitProducerIdResponse, throttle_time_ms;
     OffsetForLeaderEpoch = 23, 2..=4, flexible 4, OffsetForLeaderEpochRequest -> OffsetForLeaderEpochResponse, throttle_time_ms;
     AddPartitionsToTxn = 24, 0..=3, flexible 3, AddPartitionsToTxnRequest -> AddPartitionsToTxnResponse, throttle_time_ms;
     AddOffsetsToTxn = 25, 0..=4, flexible 3, AddOffsetsToTxnRequest -> AddOffsetsToTxnResponse, throttle_time_ms;
     EndTxn = 26, 0..=5, flexible 3, EndTxnRequest -> EndTxnResponse, throttle_time_ms;
     TxnOffsetCommit = 28, 0..=6, flexible 3, TxnOffsetCommitRequest -> TxnOffsetCommitResponse, throttle_time_ms;
+    DescribeConfigs = 32, 1..=4, flexible 4, DescribeConfigsRequest -> DescribeConfigsResponse, throttle_time_ms;
+    CreatePartitions = 37, 0..=3, flexible 2, CreatePartitionsRequest -> CreatePartitionsResponse, throttle_time_ms;
+    DeleteGroups = 42, 0..=3, flexible 2, DeleteGroupsRequest -> DeleteGroupsResponse, throttle_time_ms;
+    DescribeCluster = 60, 0..=2, flexible 0, DescribeClusterRequest -> DescribeClusterResponse, throttle_time_ms;
+    DescribeProducers = 61, 0..=0, flexible 0, DescribeProducersRequest -> DescribeProducersResponse, throttle_time_ms;
     DescribeTransactions = 65, 0..=0, flexible 0, DescribeTransactionsRequest -> DescribeTransactionsResponse, throttle_time_ms;
+    ListTransactions = 66, 0..=2, flexible 0, ListTransactionsRequest -> ListTransactionsResponse, throttle_time_ms;
     ConsumerGroupHeartbeat = 68, 0..=1, flexible 0, ConsumerGroupHeartbeatRequest -> ConsumerGroupHeartbeatResponse, throttle_time_ms;
+    ConsumerGroupDescribe = 69, 0..=1, flexible 0, ConsumerGroupDescribeRequest -> ConsumerGroupDescribeResponse, throttle_time_ms;
+    DescribeTopicPartitions = 75, 0..=0, flexible 0, DescribeTopicPartitionsRequest -> DescribeTopicPartitionsResponse, throttle_time_ms;
 }
 
 impl ApiKey {

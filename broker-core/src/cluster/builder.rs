@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::Cluster;
 use crate::model::Model;
+use crate::model::topic_config::Source;
 use crate::settings::Settings;
 use crate::time::Time;
 use crate::{Api, Release, TransactionVersion};
@@ -52,6 +53,21 @@ impl<C: From<Cluster>> ClusterBuilder<C> {
     pub fn topic_with(mut self, name: impl Into<String>, partitions: i32, configs: &[(&str, &str)]) -> Self {
         let configs = configs.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
         self.topics.push(TopicSpec { name: name.into(), partitions, configs });
+        self
+    }
+
+    /// Sets a config for every topic that does not set its own, as a broker's `min.insync.replicas` or
+    /// `log.retention.bytes` does. It takes the topic's name for the config.
+    ///
+    /// # Panics
+    ///
+    /// If Kafka would refuse the name or the value.
+    #[track_caller]
+    pub fn topic_default(mut self, name: &str, value: &str) -> Self {
+        match self.settings.topic_defaults.with(Source::Broker, [(name, Some(value))]) {
+            Ok(defaults) => self.settings.topic_defaults = defaults,
+            Err(refusal) => panic!("{refusal}"),
+        }
         self
     }
 

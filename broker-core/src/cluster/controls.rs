@@ -9,8 +9,9 @@ use semel_protocol::{BrokerId, Offset, ProducerEpoch};
 use super::{Cluster, known_broker, no_partition};
 use crate::TransactionVersion;
 use crate::model::partition::Partition;
+use crate::model::topic_config::Source;
 use crate::model::transaction::{LAST_EPOCH, MarkerDelays};
-use crate::model::{Model, Refusal, TopicConfig, TopicPartition};
+use crate::model::{Model, TopicPartition};
 use crate::time::Time;
 
 /// Topics and logs.
@@ -25,12 +26,10 @@ impl Cluster {
     #[track_caller]
     pub fn create_topic_with(&self, name: &str, partitions: i32, configs: &[(&str, &str)]) {
         self.control(|model| {
-            let config = TopicConfig::parse(configs.iter().map(|&(name, value)| (name, Some(value))));
-            config.and_then(|config| model.create_topic(name, partitions, config)).map_err(
-                |Refusal { code, message }| {
-                    format!("cannot create topic {name:?}: {}", message.unwrap_or_else(|| code.to_string()))
-                },
-            )
+            let values = configs.iter().map(|&(name, value)| (name, Some(value)));
+            let config = model.settings.topic_defaults.with(Source::Topic, values);
+            let created = config.and_then(|config| model.create_topic(name, partitions, config));
+            created.map_err(|refusal| format!("cannot create topic {name:?}: {refusal}"))
         });
     }
 
@@ -38,8 +37,12 @@ impl Cluster {
     #[track_caller]
     pub fn grow_topic(&self, name: &str, partitions: i32) {
         self.control(|model| {
-            let grown = model.grow_topic(name, partitions);
-            grown.map_err(|code| format!("cannot grow topic {name:?} to {partitions} partitions: {code}"))
+            if model.topics.get(name).is_ok_and(|topic| topic.partitions.len() as i32 == partitions) {
+                return Ok(());
+            }
+            let placement = model.topics.plan_growth(name, partitions, None, &model.brokers);
+            let grown = placement.map(|placement| model.topics.grow(name, &placement, &model.brokers));
+            grown.map_err(|refusal| format!("cannot grow topic {name:?} to {partitions} partitions: {refusal}"))
         });
     }
 

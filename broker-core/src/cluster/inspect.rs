@@ -7,7 +7,7 @@ use semel_protocol::{BrokerId, Offset};
 
 use super::{Cluster, no_partition};
 use crate::model::group::consumer::{ConsumerGroup, ConsumerMember};
-use crate::model::group::{ClassicGroup, Group, Member, Stage};
+use crate::model::group::{ClassicGroup, Group, Member};
 use crate::model::topics::Topics;
 use crate::model::transaction::{Participant, Phase, Transaction};
 use crate::model::{Commit, TopicPartition};
@@ -63,6 +63,19 @@ pub enum GroupStage {
     Reconciling,
     /// Every member has an assignment.
     Stable,
+}
+
+impl GroupStage {
+    pub(crate) fn kafka_name(self) -> &'static str {
+        match self {
+            Self::Empty => "Empty",
+            Self::PreparingRebalance => "PreparingRebalance",
+            Self::CompletingRebalance => "CompletingRebalance",
+            Self::Assigning => "Assigning",
+            Self::Reconciling => "Reconciling",
+            Self::Stable => "Stable",
+        }
+    }
 }
 
 /// A consumer group.
@@ -147,9 +160,10 @@ impl Cluster {
     /// A group, if anyone has joined it or committed in its name.
     pub fn group(&self, group: &str) -> Option<GroupInfo> {
         self.driver.apply(|machine| {
-            Some(match machine.model.groups.get(group)? {
-                Group::Classic(group) => describe_group(group),
-                Group::Consumer(group) => describe_consumer_group(group, &machine.model.topics),
+            let found = machine.model.groups.get(group)?;
+            Some(match found {
+                Group::Classic(group) => describe_group(group, found.stage()),
+                Group::Consumer(group) => describe_consumer_group(group, found.stage(), &machine.model.topics),
             })
         })
     }
@@ -232,14 +246,9 @@ fn describe_commit(commit: &Commit) -> CommittedOffset {
     CommittedOffset { offset: commit.offset, leader_epoch, metadata: commit.metadata.clone() }
 }
 
-fn describe_group(group: &ClassicGroup) -> GroupInfo {
+fn describe_group(group: &ClassicGroup, stage: GroupStage) -> GroupInfo {
     GroupInfo {
-        stage: match group.stage {
-            Stage::Empty => GroupStage::Empty,
-            Stage::Preparing { .. } => GroupStage::PreparingRebalance,
-            Stage::Completing => GroupStage::CompletingRebalance,
-            Stage::Stable => GroupStage::Stable,
-        },
+        stage,
         generation: group.generation,
         protocol: group.protocol_name.clone(),
         leader: group.leader.clone(),
@@ -259,16 +268,7 @@ fn describe_member(id: &str, member: &Member) -> MemberInfo {
     }
 }
 
-fn describe_consumer_group(group: &ConsumerGroup, topics: &Topics) -> GroupInfo {
-    let stage = if group.members.is_empty() {
-        GroupStage::Empty
-    } else if !group.has_current_target() {
-        GroupStage::Assigning
-    } else if !group.is_reconciled() {
-        GroupStage::Reconciling
-    } else {
-        GroupStage::Stable
-    };
+fn describe_consumer_group(group: &ConsumerGroup, stage: GroupStage, topics: &Topics) -> GroupInfo {
     let describe = |(id, member): (&String, &ConsumerMember)| {
         let named = member.assigned.keys().filter_map(|(id, index)| Some((topics.name_of(*id).ok()?.into(), *index)));
         MemberInfo {

@@ -4,17 +4,17 @@ mod builder;
 mod controls;
 mod faults;
 mod inspect;
+mod listen;
 mod records;
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 use std::{fmt, io};
 
 use parking_lot::Mutex;
 use semel_protocol::BrokerId;
 use tokio::io::DuplexStream;
-use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
@@ -33,7 +33,6 @@ use crate::time::Time;
 /// How much a pipe holds in each direction before its writer waits, as a socket's buffer does.
 const PIPE_BYTES: usize = 1 << 20;
 const PIPE_PORT: u16 = 9092;
-const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
 
 /// Kafka brokers that run inside this process. They stop when the last clone is dropped.
 ///
@@ -77,32 +76,9 @@ impl Cluster {
         let found = self.pipes.iter().find(|(_, endpoint)| endpoint.host == host && endpoint.port == port);
         let (&broker, _) = found.ok_or_else(|| refuse("no broker of the embedded cluster has this address"))?;
         let (ours, theirs) = tokio::io::duplex(PIPE_BYTES);
-        self.spawn(
-            self.driver.accept(broker, self.pipes.clone(), ours).ok_or_else(|| refuse("the broker is stopped"))?,
-        );
+        let task = self.driver.accept(broker, self.pipes.clone(), Ipv4Addr::LOCALHOST.into(), ours);
+        self.spawn(task.ok_or_else(|| refuse("the broker is stopped"))?);
         Ok(theirs)
-    }
-
-    /// Serves each broker on a free port of 127.0.0.1 too, and returns the list to bootstrap from.
-    ///
-    /// Sockets need the real clock: a paused one jumps to the next timeout while bytes are on their way. A stopped
-    /// broker keeps its port, and closes each connection at once.
-    pub fn listen(&self) -> io::Result<String> {
-        let _runtime = self.runtime.enter();
-        let mut listeners = Vec::new();
-        let mut endpoints = Endpoints::default();
-        for &broker in self.pipes.keys() {
-            let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-            listener.set_nonblocking(true)?;
-            let address = listener.local_addr()?;
-            Arc::make_mut(&mut endpoints)
-                .insert(broker, Endpoint { host: address.ip().to_string(), port: address.port() });
-            listeners.push((broker, TcpListener::from_std(listener)?));
-        }
-        for (broker, listener) in listeners {
-            self.spawn(accept_sockets(self.driver.clone(), broker, endpoints.clone(), listener));
-        }
-        Ok(bootstrap_list(&endpoints))
     }
 
     /// The brokers' wall clock, which advances with tokio's.
@@ -132,27 +108,16 @@ impl fmt::Debug for Cluster {
     }
 }
 
-async fn accept_sockets(driver: Arc<Driver>, broker: BrokerId, endpoints: Endpoints, listener: TcpListener) {
-    let mut connections = JoinSet::new();
-    loop {
-        match listener.accept().await.and_then(|(socket, _)| socket.set_nodelay(true).map(|()| socket)) {
-            Ok(socket) => connections.extend(driver.accept(broker, endpoints.clone(), socket)),
-            Err(error) => {
-                tracing::warn!(%error, %broker, "cannot accept a connection");
-                tokio::time::sleep(ACCEPT_BACKOFF).await;
-            }
-        }
-        reap(&mut connections);
-    }
-}
-
 /// A set keeps each finished task until it is asked for.
 fn reap(tasks: &mut JoinSet<()>) {
     while tasks.try_join_next().is_some() {}
 }
 
 fn bootstrap_list(endpoints: &Endpoints) -> String {
-    endpoints.values().map(|Endpoint { host, port }| format!("{host}:{port}")).collect::<Vec<_>>().join(",")
+    let address = |Endpoint { host, port }: &Endpoint| {
+        if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+    };
+    endpoints.values().map(address).collect::<Vec<_>>().join(",")
 }
 
 fn no_partition(topic: &str, partition: i32) -> String {

@@ -5,6 +5,7 @@ pub(crate) mod faults;
 mod history;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -51,6 +52,7 @@ enum BadFrame {
 struct Connection {
     broker: BrokerId,
     endpoints: Endpoints,
+    peer: IpAddr,
     /// The last one used, shared by the records of its requests.
     client_id: Arc<str>,
 }
@@ -87,10 +89,10 @@ impl Machine {
     }
 
     /// `None` if the broker is stopped.
-    pub fn handle_connect(&mut self, broker: BrokerId, endpoints: Endpoints) -> Option<ConnectionId> {
+    pub fn handle_connect(&mut self, broker: BrokerId, endpoints: Endpoints, peer: IpAddr) -> Option<ConnectionId> {
         self.model.brokers.is_running(broker).then(|| {
             let id = ConnectionId(self.next_id());
-            self.connections.insert(id, Connection { broker, endpoints, client_id: Arc::default() });
+            self.connections.insert(id, Connection { broker, endpoints, peer, client_id: Arc::default() });
             id
         })
     }
@@ -158,14 +160,14 @@ impl Machine {
     /// `None` if the connection has just been closed.
     fn open_call(&mut self, connection: ConnectionId, api: Api, version: i16, client_id: &str) -> Option<Call> {
         let id = CallId(self.next_id());
-        let Connection { broker, endpoints, client_id: shared } = self.connections.get_mut(&connection)?;
+        let Connection { broker, endpoints, peer, client_id: shared } = self.connections.get_mut(&connection)?;
         if **shared != *client_id {
             *shared = client_id.into();
         }
         let at = self.model.now.since(self.started_at);
         self.history.record(SeenRequest { api, version, broker: *broker, client_id: shared.clone(), at });
-        let (client_id, endpoints) = (shared.clone(), endpoints.clone());
-        Some(Call { id, broker: *broker, version, client_id, endpoints, throttle_ms: 0, injections: Vec::new() })
+        let (broker, peer, client_id, endpoints) = (*broker, *peer, shared.clone(), endpoints.clone());
+        Some(Call { id, broker, version, client_id, peer, endpoints, throttle_ms: 0, injections: Vec::new() })
     }
 
     fn next_id(&mut self) -> u64 {

@@ -5,7 +5,7 @@ pub(crate) mod fetch_sessions;
 pub(crate) mod group;
 mod offsets;
 pub(crate) mod partition;
-mod topic_config;
+pub(crate) mod topic_config;
 pub(crate) mod topics;
 pub(crate) mod transaction;
 mod values;
@@ -101,11 +101,6 @@ impl Model {
         let placement = topics::spread(partitions, self.settings.replication_factor, &self.brokers)?;
         self.topics.insert(name, &placement, config, &self.brokers);
         Ok(())
-    }
-
-    pub fn grow_topic(&mut self, name: &str, partitions: i32) -> Result<(), ErrorCode> {
-        let placement = topics::spread(partitions, self.settings.replication_factor, &self.brokers);
-        self.topics.grow(name, &placement.map_err(|refusal| refusal.code)?, &self.brokers)
     }
 
     pub fn delete_topic(&mut self, name: &str) -> Result<TopicId, ErrorCode> {

@@ -1,89 +1,165 @@
 //! A topic's settings.
 
+use std::collections::BTreeMap;
+
 use semel_protocol::ErrorCode;
 
+use self::Kind::{Boolean, Choice, Choices, Int, List, Long, Ratio};
 use super::Refusal;
 
-/// Settings that Kafka knows and that have no effect here.
-const WITHOUT_EFFECT: &[&str] = &[
-    "compression.gzip.level",
-    "compression.lz4.level",
-    "compression.type",
-    "compression.zstd.level",
-    "delete.retention.ms",
-    "file.delete.delay.ms",
-    "flush.messages",
-    "flush.ms",
-    "follower.replication.throttled.replicas",
-    "index.interval.bytes",
-    "leader.replication.throttled.replicas",
-    "local.retention.bytes",
-    "local.retention.ms",
-    "max.compaction.lag.ms",
-    "message.timestamp.after.max.ms",
-    "message.timestamp.before.max.ms",
-    "min.cleanable.dirty.ratio",
-    "min.compaction.lag.ms",
-    "preallocate",
-    "remote.log.copy.disable",
-    "remote.log.delete.on.disable",
-    "remote.storage.enable",
-    "retention.bytes",
-    "retention.ms",
-    "segment.bytes",
-    "segment.index.bytes",
-    "segment.jitter.ms",
-    "segment.ms",
-    "unclean.leader.election.enable",
+/// The values that a config takes. A number has a minimum.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Kind {
+    Boolean,
+    Int(i32),
+    Long(i64),
+    Ratio,
+    Choice(&'static [&'static str]),
+    Choices(&'static [&'static str]),
+    List,
+}
+
+const FOREVER: &str = "9223372036854775807";
+
+/// Takes the place of `segment.bytes`, and may be smaller. Kafka describes it only where it is set.
+const INTERNAL_SEGMENT_BYTES: (&str, Kind, &str) = ("internal.segment.bytes", Int(1), "");
+
+/// Kafka 4.4's topic configs, with their defaults.
+const DEFINITIONS: &[(&str, Kind, &str)] = &[
+    ("cleanup.policy", Choices(&["compact", "delete"]), "delete"),
+    ("compression.gzip.level", Int(-1), "-1"),
+    ("compression.lz4.level", Int(1), "9"),
+    ("compression.type", Choice(&["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"]), "producer"),
+    ("compression.zstd.level", Int(-131_072), "3"),
+    ("delete.retention.ms", Long(0), "86400000"),
+    ("errors.deadletterqueue.group.enable", Boolean, "false"),
+    ("file.delete.delay.ms", Long(0), "60000"),
+    ("flush.messages", Long(1), FOREVER),
+    ("flush.ms", Long(0), FOREVER),
+    ("follower.replication.throttled.replicas", List, ""),
+    ("index.interval.bytes", Int(0), "4096"),
+    INTERNAL_SEGMENT_BYTES,
+    ("leader.replication.throttled.replicas", List, ""),
+    ("local.retention.bytes", Long(-2), "-2"),
+    ("local.retention.ms", Long(-2), "-2"),
+    ("max.compaction.lag.ms", Long(1), FOREVER),
+    ("max.decompressed.message.bytes", Int(1), "2147483639"),
+    ("max.message.bytes", Int(0), "1048588"),
+    ("message.timestamp.after.max.ms", Long(0), "3600000"),
+    ("message.timestamp.before.max.ms", Long(0), FOREVER),
+    ("message.timestamp.type", Choice(&["CreateTime", "LogAppendTime"]), "CreateTime"),
+    ("min.cleanable.dirty.ratio", Ratio, "0.5"),
+    ("min.compaction.lag.ms", Long(0), "0"),
+    ("min.insync.replicas", Int(1), "1"),
+    ("preallocate", Boolean, "false"),
+    ("remote.copy.lag.bytes", Long(-1), "-1"),
+    ("remote.copy.lag.ms", Long(-1), "0"),
+    ("remote.log.copy.disable", Boolean, "false"),
+    ("remote.log.delete.on.disable", Boolean, "false"),
+    ("remote.storage.enable", Boolean, "false"),
+    ("retention.bytes", Long(i64::MIN), "-1"),
+    ("retention.ms", Long(-1), "604800000"),
+    ("segment.bytes", Int(1 << 20), "1073741824"),
+    ("segment.index.bytes", Int(4), "10485760"),
+    ("segment.jitter.ms", Long(0), "0"),
+    ("segment.ms", Long(1), "604800000"),
+    ("unclean.leader.election.enable", Boolean, "false"),
 ];
 
-#[derive(Clone, Debug)]
+/// Who chose a config's value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Source {
+    Topic,
+    Broker,
+    Default,
+}
+
+/// A config as DescribeConfigs reports it.
+#[derive(Debug)]
+pub(crate) struct Setting {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub value: String,
+    pub source: Source,
+}
+
+#[derive(Clone, Debug, Default)]
 pub(crate) struct TopicConfig {
     pub max_message_bytes: usize,
     pub compacted: bool,
     pub log_append_time: bool,
     pub min_insync_replicas: usize,
-}
-
-impl Default for TopicConfig {
-    fn default() -> Self {
-        Self { max_message_bytes: 1_048_588, compacted: false, log_append_time: false, min_insync_replicas: 1 }
-    }
+    /// Whether `cleanup.policy` has `delete`.
+    pub deletes: bool,
+    chosen: BTreeMap<&'static str, (String, Source)>,
 }
 
 impl TopicConfig {
-    pub fn parse<'a>(settings: impl IntoIterator<Item = (&'a str, Option<&'a str>)>) -> Result<Self, Refusal> {
+    pub fn kafka_defaults() -> Self {
         let mut config = Self::default();
-        for (name, value) in settings {
+        DEFINITIONS.iter().for_each(|(name, _, default)| config.apply(name, default));
+        config
+    }
+
+    /// A copy with some values replaced.
+    pub fn with<'a>(
+        &self,
+        source: Source,
+        values: impl IntoIterator<Item = (&'a str, Option<&'a str>)>,
+    ) -> Result<Self, Refusal> {
+        let mut config = self.clone();
+        for (name, value) in values {
             let refuse = |why: &str| Refusal::new(ErrorCode::INVALID_CONFIG, format!("topic config {name:?} {why}"));
-            config.set(name, value.ok_or_else(|| refuse("has no value"))?.trim()).map_err(refuse)?;
+            let (name, kind, _) = DEFINITIONS.iter().find(|each| each.0 == name).ok_or_else(|| refuse("is unknown"))?;
+            let value = value.ok_or_else(|| refuse("has no value"))?.trim();
+            kind.check(value).map_err(|expected| refuse(&format!("must be {expected}, not {value:?}")))?;
+            config.chosen.insert(name, (value.to_owned(), source));
+            config.apply(name, value);
         }
         Ok(config)
     }
 
-    fn set(&mut self, name: &str, value: &str) -> Result<(), &'static str> {
-        match name {
-            "max.message.bytes" => self.max_message_bytes = value.parse().map_err(|_| "must be a number of bytes")?,
-            "min.insync.replicas" => {
-                self.min_insync_replicas = value.parse().ok().filter(|count| *count > 0).ok_or("must be 1 or more")?;
-            }
-            "cleanup.policy" => {
-                let mut policies = value.split_terminator(',').map(str::trim);
-                if !policies.clone().all(|policy| matches!(policy, "compact" | "delete")) {
-                    return Err("must list only compact and delete");
-                }
-                self.compacted = policies.any(|policy| policy == "compact");
-            }
-            "message.timestamp.type" => {
-                self.log_append_time = match value {
-                    "CreateTime" => false,
-                    "LogAppendTime" => true,
-                    _ => return Err("must be CreateTime or LogAppendTime"),
-                };
-            }
-            _ if WITHOUT_EFFECT.contains(&name) => {}
-            _ => return Err("is unknown"),
-        }
-        Ok(())
+    pub fn settings(&self) -> impl Iterator<Item = Setting> {
+        let all = DEFINITIONS.iter().map(|&(name, kind, default)| {
+            let (value, source) = self.chosen.get(name).cloned().unwrap_or((default.to_owned(), Source::Default));
+            Setting { name, kind, value, source }
+        });
+        all.filter(|each| each.name != INTERNAL_SEGMENT_BYTES.0 || each.source != Source::Default)
     }
+
+    /// Takes a value that has passed its check. Configs that are not named here have no effect.
+    fn apply(&mut self, name: &str, value: &str) {
+        let number: Option<i64> = value.parse().ok();
+        let size = number.and_then(|number| usize::try_from(number).ok());
+        match name {
+            "cleanup.policy" => {
+                self.compacted = items(value).any(|policy| policy == "compact");
+                self.deletes = items(value).any(|policy| policy == "delete");
+            }
+            "max.message.bytes" => self.max_message_bytes = size.unwrap_or(usize::MAX),
+            "message.timestamp.type" => self.log_append_time = value == "LogAppendTime",
+            "min.insync.replicas" => self.min_insync_replicas = size.unwrap_or(1),
+            _ => {}
+        }
+    }
+}
+
+impl Kind {
+    /// Says what was expected, if the value is not that.
+    fn check(self, value: &str) -> Result<(), String> {
+        let (fits, expected) = match self {
+            Boolean => (value.to_lowercase().parse::<bool>().is_ok(), "true or false".to_owned()),
+            Int(min) => (value.parse().is_ok_and(|it: i32| it >= min), format!("a 32-bit integer from {min} up")),
+            Long(min) => (value.parse().is_ok_and(|it: i64| it >= min), format!("an integer from {min} up")),
+            Ratio => (value.parse().is_ok_and(|it: f64| (0.0..=1.0).contains(&it)), "from 0 to 1".to_owned()),
+            Choice(known) => (known.contains(&value), format!("one of {}", known.join(", "))),
+            Choices(known) => (items(value).all(|it| known.contains(&it)), format!("a list of {}", known.join(", "))),
+            List => return Ok(()),
+        };
+        if fits { Ok(()) } else { Err(expected) }
+    }
+}
+
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split_terminator(',').map(str::trim)
 }

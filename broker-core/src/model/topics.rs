@@ -83,20 +83,41 @@ impl Topics {
         self.created += 1;
         // Ids are predictable so that a run can be replayed. The prefix keeps clear of the few that Kafka reserves.
         let id = TopicId((0x5e4e1 << 100) | u128::from(self.created));
-        let partition = |replicas: &Vec<_>| Partition::new(Replicas::new(replicas, |each| brokers.is_running(each)));
-        self.by_name
-            .insert(name.to_owned(), Topic { id, config, partitions: placement.iter().map(partition).collect() });
+        self.by_name.insert(name.to_owned(), Topic { id, config, partitions: Vec::new() });
+        self.grow(name, placement, brokers);
         self.names.insert(id, name.to_owned());
         id
     }
 
-    /// Adds the partitions of `placement` that the topic does not have yet.
-    pub fn grow(&mut self, name: &str, placement: &Placement, brokers: &Brokers) -> Result<(), ErrorCode> {
-        let partitions = &mut self.by_name.get_mut(name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?.partitions;
-        let new = placement.get(partitions.len()..).ok_or(ErrorCode::INVALID_PARTITIONS)?;
-        partitions
-            .extend(new.iter().map(|replicas| Partition::new(Replicas::new(replicas, |it| brokers.is_running(it)))));
-        Ok(())
+    /// Places the partitions that would bring a topic to `count`, unless the client has `chosen` their places.
+    pub fn plan_growth(
+        &self,
+        name: &str,
+        count: i32,
+        chosen: Option<Placement>,
+        brokers: &Brokers,
+    ) -> Result<Placement, Refusal> {
+        let present = &self.get(name)?.partitions;
+        if i64::from(count) <= present.len() as i64 {
+            let message = format!("topic {name:?} has {} partitions, and {count} is no more", present.len());
+            return Err(Refusal::new(ErrorCode::INVALID_PARTITIONS, message));
+        }
+        let replicas = present[0].replicas.all().len();
+        let usual = spread(count, Some(replicas as i16), brokers)?.split_off(present.len());
+        let Some(chosen) = chosen else { return Ok(usual) };
+        if chosen.len() != usual.len() || chosen[0].len() != replicas {
+            let message = format!("the assignment must have {} partitions of {replicas} replicas", usual.len());
+            return Err(Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message));
+        }
+        place((0..).zip(chosen).collect(), brokers)
+    }
+
+    /// Adds partitions to a topic.
+    pub fn grow(&mut self, name: &str, placement: &Placement, brokers: &Brokers) {
+        if let Some(topic) = self.by_name.get_mut(name) {
+            let partition = |replicas: &Vec<_>| Partition::new(Replicas::new(replicas, |it| brokers.is_running(it)));
+            topic.partitions.extend(placement.iter().map(partition));
+        }
     }
 
     pub fn remove(&mut self, name: &str) -> Result<TopicId, ErrorCode> {
@@ -106,14 +127,18 @@ impl Topics {
     }
 }
 
-/// Places partitions round the brokers, partition 0 on the first. By default there are up to three replicas.
+pub(crate) fn default_replicas(brokers: &Brokers) -> i16 {
+    brokers.all().len().min(DEFAULT_REPLICAS) as i16
+}
+
+/// Places partitions round the brokers, partition 0 on the first.
 pub(crate) fn spread(partitions: i32, replicas: Option<i16>, brokers: &Brokers) -> Result<Placement, Refusal> {
     if !(1..=MAX_PARTITIONS).contains(&partitions) {
         let message = format!("a topic has 1 to {MAX_PARTITIONS} partitions, not {partitions}");
         return Err(Refusal::new(ErrorCode::INVALID_PARTITIONS, message));
     }
     let all = brokers.all();
-    let count = replicas.map_or(all.len().min(DEFAULT_REPLICAS), |count| usize::try_from(count).unwrap_or(0));
+    let count = usize::try_from(replicas.unwrap_or(default_replicas(brokers))).unwrap_or(0);
     if !(1..=all.len()).contains(&count) {
         let message = format!("the replication factor must be from 1 to {}, the number of brokers", all.len());
         return Err(Refusal::new(ErrorCode::INVALID_REPLICATION_FACTOR, message));

@@ -1,5 +1,7 @@
 //! Small values that every part of the model uses.
 
+use std::fmt;
+
 use semel_protocol::batch::BatchHeader;
 pub(crate) use semel_protocol::batch::Marker as Decision;
 use semel_protocol::{ErrorCode, ProducerEpoch, ProducerId};
@@ -68,10 +70,24 @@ impl Refusal {
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
         Self { code, message: Some(message.into()) }
     }
+
+    /// The code and message that report a result.
+    pub fn report<T>(result: &Result<T, Self>) -> (ErrorCode, Option<String>) {
+        result.as_ref().err().map_or((ErrorCode::NONE, None), |refusal| (refusal.code, refusal.message.clone()))
+    }
 }
 
 impl From<ErrorCode> for Refusal {
     fn from(code: ErrorCode) -> Self {
         Self { code, message: None }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.message {
+            Some(message) => f.write_str(message),
+            None => self.code.fmt(f),
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! What a handler is told about its request, and what it may do in return.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use semel_protocol::messages::NodeEndpoint;
@@ -72,6 +73,7 @@ pub(crate) struct Call {
     pub broker: BrokerId,
     pub version: i16,
     pub client_id: Arc<str>,
+    pub peer: IpAddr,
     pub endpoints: Endpoints,
     pub throttle_ms: i32,
     pub injections: Vec<Injection>,
@@ -100,6 +102,11 @@ impl Call {
     /// The injected error, if it is one of those that this API reports for the request as a whole.
     pub fn injected_among(&self, codes: &[ErrorCode]) -> Option<ErrorCode> {
         self.injections.iter().map(|injection| injection.code).find(|code| codes.contains(code))
+    }
+
+    /// The client's address, as Kafka writes it.
+    pub fn client_host(&self) -> String {
+        format!("/{}", self.peer)
     }
 
     pub fn address_of(&self, broker: BrokerId) -> (String, i32) {

@@ -47,6 +47,7 @@ fn read<'a>(request: &'a ConsumerGroupHeartbeatRequest, call: &'a Call) -> Resul
     Ok(Beat {
         who: Identity { member_id: &request.member_id, instance_id: request.instance_id.as_deref() },
         client_id: &call.client_id,
+        client_host: call.client_host(),
         epoch: request.member_epoch,
         rebalance_timeout: (request.rebalance_timeout_ms != -1).then(|| millis(request.rebalance_timeout_ms)),
         topics: request.subscribed_topic_names.as_deref(),

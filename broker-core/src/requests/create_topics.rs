@@ -1,19 +1,16 @@
 //! CreateTopics, v2 to v7.
 //!
-//! Any broker accepts it, and the topic is ready at once. A count of -1 means the cluster's default. The response
-//! lists only the configs that the request set.
+//! Any broker accepts it, and the topic is ready at once. A count of -1 means the cluster's default.
 
 use std::collections::BTreeMap;
 
 use semel_protocol::ErrorCode;
 use semel_protocol::messages::*;
 
-use super::{Call, Handler, Outcome, Target};
+use super::{Call, Handler, Outcome, Target, describe_configs};
+use crate::model::topic_config::{Setting, Source};
 use crate::model::topics::{self, Placement, Topics};
-use crate::model::{Model, Refusal, TopicConfig};
-
-/// The config source that stands for a topic's own setting.
-const DYNAMIC_TOPIC_CONFIG: i8 = 1;
+use crate::model::{Model, Refusal};
 
 impl Handler for CreateTopicsRequest {
     fn targets(&self, _: &Call, _: &Topics) -> Vec<Target> {
@@ -37,13 +34,14 @@ impl Handler for CreateTopicsRequest {
 
 fn create(topic: &CreatableTopic, validate_only: bool, model: &mut Model) -> Result<CreatableTopicResult, Refusal> {
     model.topics.check_new_name(&topic.name)?;
-    let config = TopicConfig::parse(topic.configs.iter().map(|each| (each.name.as_str(), each.value.as_deref())))?;
+    let values = topic.configs.iter().map(|each| (each.name.as_str(), each.value.as_deref()));
+    let config = model.settings.topic_defaults.with(Source::Topic, values)?;
     let placement = placement(topic, model)?;
     let mut result = CreatableTopicResult {
         name: topic.name.clone(),
         num_partitions: placement.len() as i32,
         replication_factor: placement.first().map_or(0, Vec::len) as i16,
-        configs: Some(topic.configs.iter().map(echo).collect()),
+        configs: Some(config.settings().map(echo).collect()),
         ..Default::default()
     };
     if !validate_only {
@@ -67,7 +65,7 @@ fn placement(topic: &CreatableTopic, model: &Model) -> Result<Placement, Refusal
     topics::place(chosen, &model.brokers)
 }
 
-fn echo(config: &CreatableTopicConfig) -> CreatableTopicConfigs {
-    let CreatableTopicConfig { name, value } = config.clone();
-    CreatableTopicConfigs { name, value, config_source: DYNAMIC_TOPIC_CONFIG, ..Default::default() }
+fn echo(setting: Setting) -> CreatableTopicConfigs {
+    let DescribeConfigsResourceResult { name, value, config_source, .. } = describe_configs::describe(setting, false);
+    CreatableTopicConfigs { name, value, config_source, ..Default::default() }
 }

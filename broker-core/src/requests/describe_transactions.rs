@@ -9,8 +9,8 @@ use semel_protocol::ErrorCode;
 use semel_protocol::messages::*;
 
 use super::{Call, Handler, Outcome};
-use crate::model::transaction::{Participant, Phase, Transaction};
-use crate::model::{Decision, Marker, Model, Slot};
+use crate::model::transaction::{Participant, Transaction};
+use crate::model::{Model, Slot};
 
 impl Handler for DescribeTransactionsRequest {
     fn serve(self, call: &Call, model: &mut Model) -> Outcome<DescribeTransactionsResponse> {
@@ -39,23 +39,12 @@ fn describe(transaction: &Transaction) -> TransactionState {
     let topic =
         |(topic, partitions): (&str, _)| TopicData { topic: topic.to_owned(), partitions: Vec::from_iter(partitions) };
     TransactionState {
-        transaction_state: name_of(transaction.phase).to_owned(),
+        transaction_state: transaction.phase.kafka_name().to_owned(),
         transaction_timeout_ms: transaction.timeout.as_millis() as i32,
         transaction_start_time_ms: transaction.started_at.map_or(-1, |time| time.0),
         producer_id: transaction.producer.id,
         producer_epoch: transaction.producer.epoch,
         topics: by_topic.into_iter().map(topic).collect(),
         ..Default::default()
-    }
-}
-
-fn name_of(phase: Phase) -> &'static str {
-    match phase {
-        Phase::Empty => "Empty",
-        Phase::Ongoing => "Ongoing",
-        Phase::Preparing(Marker { decision: Decision::Commit, .. }) => "PrepareCommit",
-        Phase::Preparing(Marker { decision: Decision::Abort, .. }) => "PrepareAbort",
-        Phase::Complete(Decision::Commit) => "CompleteCommit",
-        Phase::Complete(Decision::Abort) => "CompleteAbort",
     }
 }

@@ -59,6 +59,7 @@ fn profile(request: &JoinGroupRequest, call: &Call) -> Profile {
         |each: &JoinGroupRequestProtocol| Protocol { name: each.name.clone(), metadata: each.metadata.clone() };
     Profile {
         client_id: call.client_id.to_string(),
+        client_host: call.client_host(),
         instance_id: request.group_instance_id.clone(),
         session_timeout: millis(request.session_timeout_ms),
         rebalance_timeout: millis(if call.version == 0 {

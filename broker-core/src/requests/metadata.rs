@@ -10,7 +10,7 @@ use semel_protocol::{BrokerId, ErrorCode};
 use super::{Call, Handler, Outcome, Target};
 use crate::model::partition::Partition;
 use crate::model::topics::{Topic, Topics};
-use crate::model::{CLUSTER_ID, Model, TopicConfig};
+use crate::model::{CLUSTER_ID, Model};
 
 impl Handler for MetadataRequest {
     fn targets(&self, _: &Call, topics: &Topics) -> Vec<Target> {
@@ -66,7 +66,7 @@ fn look_up(name: &str, may_create: bool, model: &mut Model) -> Result<MetadataRe
     model.topics.check_new_name(name).map_err(|refusal| refusal.code)?;
     if may_create && model.settings.auto_create_topics {
         let partitions = model.settings.default_partitions;
-        model.create_topic(name, partitions, TopicConfig::default()).map_err(|refusal| refusal.code)?;
+        model.create_topic(name, partitions, model.settings.topic_defaults.clone()).map_err(|refusal| refusal.code)?;
     }
     Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
 }

@@ -111,17 +111,54 @@ async fn dropping_the_cluster_closes_its_connections() {
     assert_eq!(wire.receive::<MetadataRequest>(1).await, None);
 }
 
-#[tokio::test]
-async fn a_tcp_client_is_told_tcp_addresses() {
-    let cluster = builder().brokers(2).start();
-    let bootstrap = cluster.listen().unwrap();
-    let mut socket = TcpStream::connect(bootstrap.split(',').next().unwrap()).await.unwrap();
-
+async fn advertised_at(address: &str) -> String {
+    let mut socket = TcpStream::connect(address).await.unwrap();
     socket.write_all(&encode_request(&MetadataRequest::default(), 12, 7, "test").unwrap().into_bytes()).await.unwrap();
     let mut frame = vec![0; socket.read_u32().await.unwrap() as usize];
     socket.read_exact(&mut frame).await.unwrap();
 
     let (_, metadata) = decode_response::<MetadataRequest>(frame.into(), 12).unwrap();
     let advertised: Vec<_> = metadata.brokers.iter().map(|broker| format!("{}:{}", broker.host, broker.port)).collect();
-    assert_eq!(advertised.join(","), bootstrap);
+    advertised.join(",")
+}
+
+fn first_port(bootstrap: &str) -> u16 {
+    bootstrap.split([':', ',']).nth(1).unwrap().parse().unwrap()
+}
+
+#[tokio::test]
+async fn a_tcp_client_is_told_an_address_that_it_can_reach() {
+    let cluster = builder().brokers(2).start();
+    for (advertised, told) in [("127.0.0.1", "127.0.0.1"), ("0.0.0.0", "127.0.0.1"), ("kafka.invalid", "kafka.invalid")]
+    {
+        let bootstrap = cluster.listen_advertising("127.0.0.1", 0, advertised).unwrap();
+        assert!(bootstrap.split(',').all(|address| address.starts_with(told)), "{bootstrap}");
+        assert_eq!(advertised_at(&format!("127.0.0.1:{}", first_port(&bootstrap))).await, bootstrap);
+    }
+}
+
+#[tokio::test]
+async fn brokers_take_consecutive_ports_and_name_one_that_is_taken() {
+    let cluster = builder().brokers(2).start();
+    // Below the ports that the system hands out, and past any that something else holds.
+    let bootstrap = (12_000..13_000).find_map(|port| cluster.listen_on("127.0.0.1", port).ok()).unwrap();
+    let port = first_port(&bootstrap);
+    assert_eq!(bootstrap, format!("127.0.0.1:{port},127.0.0.1:{}", port + 1));
+
+    let taken = cluster.listen_on("127.0.0.1", port).unwrap_err().to_string();
+    assert!(taken.starts_with(&format!("cannot listen on 127.0.0.1:{port}: ")), "{taken}");
+    let too_high = cluster.listen_on("127.0.0.1", u16::MAX).unwrap_err().to_string();
+    assert_eq!(too_high, "2 brokers do not fit on the ports from 65535 up");
+}
+
+#[tokio::test]
+async fn an_oversized_or_malformed_frame_closes_its_own_socket_only() {
+    let cluster = builder().start();
+    let address = cluster.listen().unwrap();
+    for frame in [&b"GET "[..], &[0, 0, 0, 2, 0, 3]] {
+        let mut socket = TcpStream::connect(&address).await.unwrap();
+        socket.write_all(frame).await.unwrap();
+        assert!(socket.read_u8().await.is_err());
+        assert_eq!(advertised_at(&address).await, address);
+    }
 }

@@ -1,5 +1,6 @@
 //! The brokers' behaviour, as a client that sends bare requests sees it.
 
+mod admin;
 mod connections;
 mod consumer_groups;
 mod faults;

@@ -45,19 +45,4 @@ impl ConsumerGroupHeartbeatRequest {
     pub const STEP_OUT: i32 = -2;
 }
 
-/// A struct that may be null follows a byte, which is negative if it is.
-impl Wire for Option<HeartbeatAssignment> {
-    fn write(&self, writer: &mut Writer) {
-        match self {
-            None => (-1_i8).write(writer),
-            Some(assignment) => {
-                1_i8.write(writer);
-                assignment.write(writer);
-            }
-        }
-    }
-
-    fn read(reader: &mut Reader) -> Result<Self, DecodeError> {
-        (i8::read(reader)? >= 0).then(|| HeartbeatAssignment::read(reader)).transpose()
-    }
-}
+nullable_struct!(HeartbeatAssignment);

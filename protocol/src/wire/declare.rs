@@ -83,3 +83,24 @@ macro_rules! wire_newtype {
         }
     };
 }
+
+/// Lets a struct be null. It then follows a byte, which is negative if it is.
+macro_rules! nullable_struct {
+    ($name:ident) => {
+        impl Wire for Option<$name> {
+            fn write(&self, writer: &mut Writer) {
+                match self {
+                    None => (-1_i8).write(writer),
+                    Some(value) => {
+                        1_i8.write(writer);
+                        value.write(writer);
+                    }
+                }
+            }
+
+            fn read(reader: &mut Reader) -> Result<Self, DecodeError> {
+                (i8::read(reader)? >= 0).then(|| $name::read(reader)).transpose()
+            }
+        }
+    };
+}

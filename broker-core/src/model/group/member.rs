@@ -26,6 +26,7 @@ pub(crate) struct Protocol {
 #[derive(Clone, Debug)]
 pub(crate) struct Profile {
     pub client_id: String,
+    pub client_host: String,
     pub instance_id: Option<String>,
     pub session_timeout: Duration,
     pub rebalance_timeout: Duration,

@@ -13,6 +13,7 @@ pub(crate) use self::member::{Answer, Identity, Joined, Member, Profile, Protoco
 pub(crate) use self::rebalance::Join;
 use super::topics::Topics;
 use super::{Model, Refusal, Timer};
+use crate::GroupStage;
 use crate::time::Time;
 
 /// A group speaks one protocol at a time, and changes it only while empty. Its offsets are kept apart, and stay.
@@ -23,6 +24,21 @@ pub(crate) enum Group {
 }
 
 impl Group {
+    pub fn stage(&self) -> GroupStage {
+        match self {
+            Self::Classic(group) => match group.stage {
+                Stage::Empty => GroupStage::Empty,
+                Stage::Preparing { .. } => GroupStage::PreparingRebalance,
+                Stage::Completing => GroupStage::CompletingRebalance,
+                Stage::Stable => GroupStage::Stable,
+            },
+            Self::Consumer(group) if group.members.is_empty() => GroupStage::Empty,
+            Self::Consumer(group) if !group.has_current_target() => GroupStage::Assigning,
+            Self::Consumer(group) if !group.is_reconciled() => GroupStage::Reconciling,
+            Self::Consumer(_) => GroupStage::Stable,
+        }
+    }
+
     pub fn has_member(&self, member_id: &str) -> bool {
         match self {
             Self::Classic(group) => group.members.contains_key(member_id),
@@ -65,6 +81,13 @@ impl Model {
         if !self.groups.contains_key(id) {
             self.groups.insert(id.to_owned(), Group::Classic(ClassicGroup::default()));
         }
+    }
+
+    /// Forgets a group that has no members, and its offsets.
+    pub fn remove_group(&mut self, id: &str) {
+        self.groups.remove(id);
+        self.offsets.remove(id);
+        self.timers.set(Timer::Group(id.to_owned()), Time::NEVER);
     }
 
     /// Makes way for a new member on the classic protocol.

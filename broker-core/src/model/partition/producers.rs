@@ -50,6 +50,15 @@ impl Producers {
         self.entry(id, now).map(|entry| entry.epoch)
     }
 
+    /// Each producer that has not expired, with its last sequence and when it last wrote.
+    pub fn active(&self, now: Time) -> impl Iterator<Item = (Producer, Sequence, Time)> {
+        self.entries.keys().filter_map(move |&id| {
+            let entry = self.entry(id, now)?;
+            let last = entry.batches.back().map_or(Sequence::NONE, |(latest, _)| latest.last);
+            Some((Producer { id, epoch: entry.epoch }, last, entry.active_at))
+        })
+    }
+
     /// Looks for an earlier copy of a batch. Of those below `restarted_at`, the leader recalls only the last.
     pub fn find_duplicate(&self, by: Producer, batch: Sequences, restarted_at: Offset, now: Time) -> Option<Appended> {
         let entry = self.entry(by.id, now).filter(|entry| entry.epoch == by.epoch)?;

@@ -28,6 +28,11 @@ impl TransactionIndex {
         self.open.contains_key(&producer)
     }
 
+    /// Where the producer's open transaction began.
+    pub fn start_of(&self, producer: ProducerId) -> Option<Offset> {
+        self.open.get(&producer).copied()
+    }
+
     pub fn first_unstable_offset(&self) -> Option<Offset> {
         self.open.values().min().copied()
     }

@@ -28,6 +28,19 @@ pub(crate) enum Phase {
     Complete(Decision),
 }
 
+impl Phase {
+    pub fn kafka_name(self) -> &'static str {
+        match self {
+            Self::Empty => "Empty",
+            Self::Ongoing => "Ongoing",
+            Self::Preparing(Marker { decision: Decision::Commit, .. }) => "PrepareCommit",
+            Self::Preparing(Marker { decision: Decision::Abort, .. }) => "PrepareAbort",
+            Self::Complete(Decision::Commit) => "CompleteCommit",
+            Self::Complete(Decision::Abort) => "CompleteAbort",
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Transaction {
     pub producer: Producer,

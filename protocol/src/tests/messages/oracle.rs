@@ -22,6 +22,7 @@ const NEWER_THAN_THE_ORACLE: &[(ApiKey, i16)] = &[
     (ApiKey::OffsetFetch, 10),
     (ApiKey::ApiVersions, 5),
     (ApiKey::TxnOffsetCommit, 6),
+    (ApiKey::DeleteGroups, 3),
 ];
 
 /// Fields that only one side has, as they belong to versions that the other lacks.
@@ -31,6 +32,7 @@ const ONE_SIDED: &[(&str, &str)] = &[
     ("AddPartitionsToTxnResponse", ".results_by_transaction"),
     ("ApiVersionsRequest", ".cluster_id"),
     ("ApiVersionsRequest", ".node_id"),
+    ("DeleteGroupsResponse", ".error_message"),
     ("InitProducerIdRequest", ".enable_2_pc"),
     ("InitProducerIdRequest", ".keep_prepared_txn"),
     ("InitProducerIdResponse", ".ongoing_txn_producer_id"),

@@ -11,36 +11,48 @@ use crate::model::Refusal;
 use crate::model::topics::Topics;
 use crate::time::Time;
 
-/// A regular expression that must match the whole of a topic's name.
+/// A regular expression that must match the whole of a name.
 #[derive(Clone, Debug)]
-pub(crate) struct Pattern(Regex);
+pub(crate) struct Pattern {
+    text: String,
+    whole: Regex,
+}
 
 impl Pattern {
     pub fn parse(text: &str) -> Result<Self, Refusal> {
         // Alone first, since the brackets around it could pair with stray ones in it.
-        Regex::new(text).and_then(|_| Regex::new(&format!("^(?:{text})$"))).map(Self).map_err(|error| {
+        let whole = Regex::new(text).and_then(|_| Regex::new(&format!("^(?:{text})$")));
+        whole.map(|whole| Self { text: text.to_owned(), whole }).map_err(|error| {
             let message = format!("{text:?} is not a regular expression: {error}");
             Refusal::new(ErrorCode::INVALID_REGULAR_EXPRESSION, message)
         })
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        self.whole.is_match(name)
     }
 }
 
 impl PartialEq for Pattern {
     fn eq(&self, other: &Self) -> bool {
-        self.0.as_str() == other.0.as_str()
+        self.text == other.text
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Subscription {
-    names: BTreeSet<String>,
-    pattern: Option<Pattern>,
+pub(crate) struct Subscription {
+    pub names: BTreeSet<String>,
+    pub pattern: Option<Pattern>,
 }
 
 impl Subscription {
     /// The topics that it covers now, with their partition counts.
     pub fn resolve(&self, topics: &Topics) -> BTreeMap<TopicId, i32> {
-        let matches = |name: &str| self.pattern.as_ref().is_some_and(|pattern| pattern.0.is_match(name));
+        let matches = |name: &str| self.pattern.as_ref().is_some_and(|pattern| pattern.matches(name));
         let covered = topics.iter().filter(|(name, _)| self.names.contains(*name) || matches(name));
         covered.map(|(_, topic)| (topic.id, topic.partitions.len() as i32)).collect()
     }
@@ -49,15 +61,16 @@ impl Subscription {
 #[derive(Debug, Default)]
 pub(crate) struct ConsumerMember {
     pub client_id: String,
+    pub client_host: String,
     pub instance_id: Option<String>,
     /// What it may use, each with the member epoch at which it was given.
     pub assigned: BTreeMap<PartitionId, i32>,
     /// What it has been told to give up, and has not yet. Nobody else gets these.
     pub(super) revoking: BTreeMap<PartitionId, i32>,
-    pub(super) target: Partitions,
-    pub(super) epoch: i32,
+    pub target: Partitions,
+    pub epoch: i32,
     pub(super) previous_epoch: i32,
-    pub(super) subscription: Subscription,
+    pub subscription: Subscription,
     pub(super) assignor: Option<Assignor>,
     pub(super) heard_at: Time,
     rebalance_timeout: Duration,
@@ -69,6 +82,7 @@ impl ConsumerMember {
     pub(super) fn update(&mut self, beat: &Beat<'_>, now: Time) {
         self.heard_at = now;
         beat.client_id.clone_into(&mut self.client_id);
+        self.client_host.clone_from(&beat.client_host);
         self.instance_id = beat.who.instance_id.map(str::to_owned).or(self.instance_id.take());
         self.rebalance_timeout = beat.rebalance_timeout.unwrap_or(self.rebalance_timeout);
         self.assignor = beat.assignor.or(self.assignor);

@@ -30,6 +30,7 @@ pub(crate) type Partitions = BTreeSet<PartitionId>;
 pub(crate) struct Beat<'a> {
     pub who: Identity<'a>,
     pub client_id: &'a str,
+    pub client_host: String,
     pub epoch: i32,
     pub rebalance_timeout: Option<Duration>,
     pub topics: Option<&'a [String]>,
@@ -65,7 +66,7 @@ pub(crate) struct ConsumerGroup {
     pub epoch: i32,
     pub members: BTreeMap<String, ConsumerMember>,
     /// The group epoch that the members' targets are for.
-    target_epoch: i32,
+    pub target_epoch: i32,
     /// The subscribed topics and their partition counts, as of the group epoch.
     topics: BTreeMap<TopicId, i32>,
     session_timeout: Duration,

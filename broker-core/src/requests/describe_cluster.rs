@@ -1,0 +1,35 @@
+//! DescribeCluster, v0 to v2.
+//!
+//! Lists the running brokers, and from v2 the others too if asked. No listener leads to a controller.
+
+use semel_protocol::ErrorCode;
+use semel_protocol::messages::*;
+
+use super::{Call, Handler, Outcome, code_of};
+use crate::model::{CLUSTER_ID, Model};
+
+const BROKERS: i8 = 1;
+const CONTROLLERS: i8 = 2;
+
+impl Handler for DescribeClusterRequest {
+    fn serve(self, call: &Call, model: &mut Model) -> Outcome<DescribeClusterResponse> {
+        let error_code = code_of(&call.attempt(|| match self.endpoint_type {
+            BROKERS => Ok(()),
+            CONTROLLERS => Err(ErrorCode::MISMATCHED_ENDPOINT_TYPE),
+            _ => Err(ErrorCode::UNSUPPORTED_ENDPOINT_TYPE),
+        }));
+        let mut response =
+            DescribeClusterResponse { throttle_time_ms: call.throttle_ms, error_code, ..Default::default() };
+        if error_code == ErrorCode::NONE {
+            let listed = model.brokers.running();
+            response.cluster_id = CLUSTER_ID.to_owned();
+            response.controller_id = listed.first().copied().unwrap_or(call.broker);
+            let all = model.brokers.all().into_iter().map(|broker_id| {
+                let (host, port) = call.address_of(broker_id);
+                DescribeClusterBroker { broker_id, host, port, rack: None, is_fenced: !listed.contains(&broker_id) }
+            });
+            response.brokers = all.filter(|broker| self.include_fenced_brokers || !broker.is_fenced).collect();
+        }
+        Outcome::Reply(response)
+    }
+}

@@ -1,0 +1,98 @@
+//! DescribeConfigs, v1 to v4.
+//!
+//! A topic has all of Kafka's configs. A broker describes only itself, and only the settings that mean something here.
+//! A config's one synonym is itself, and there is no documentation.
+
+use semel_protocol::ErrorCode;
+use semel_protocol::messages::*;
+
+use super::{Call, Handler, Outcome, Target};
+use crate::model::topic_config::{Kind, Setting, Source};
+use crate::model::topics::{Topics, default_replicas};
+use crate::model::{Model, Refusal};
+
+/// The defaults for topics that go by the same name on a broker.
+const SHARED_WITH_TOPICS: &[&str] = &["min.insync.replicas", "unclean.leader.election.enable"];
+
+impl Handler for DescribeConfigsRequest {
+    fn targets(&self, _: &Call, _: &Topics) -> Vec<Target> {
+        let topics = self.resources.iter().filter(|each| each.resource_type == DescribeConfigsResource::TOPIC);
+        topics.map(|topic| Target::topic(&topic.resource_name)).collect()
+    }
+
+    fn serve(self, call: &Call, model: &mut Model) -> Outcome<DescribeConfigsResponse> {
+        let answer = |asked: DescribeConfigsResource| {
+            let found = call.attempt_on(&asked.resource_name, None, || settings_of(&asked, call, model));
+            let (error_code, error_message) = Refusal::report(&found);
+            let keys = asked.configuration_keys.unwrap_or_default();
+            let is_wanted = |setting: &Setting| keys.is_empty() || keys.iter().any(|key| key == setting.name);
+            let wanted = found.into_iter().flatten().filter(is_wanted);
+            DescribeConfigsResult {
+                error_code,
+                error_message,
+                resource_type: asked.resource_type,
+                resource_name: asked.resource_name,
+                configs: wanted.map(|setting| describe(setting, self.include_synonyms)).collect(),
+            }
+        };
+        let results = self.resources.into_iter().map(answer).collect();
+        Outcome::Reply(DescribeConfigsResponse { throttle_time_ms: call.throttle_ms, results })
+    }
+}
+
+fn settings_of(asked: &DescribeConfigsResource, call: &Call, model: &Model) -> Result<Vec<Setting>, Refusal> {
+    let name = &asked.resource_name;
+    let invalid = |message| Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
+    match asked.resource_type {
+        DescribeConfigsResource::TOPIC => Ok(model.topics.get(name)?.config.settings().collect()),
+        // This asks for the cluster-wide values that were set while it ran.
+        DescribeConfigsResource::BROKER if name.is_empty() => Ok(Vec::new()),
+        DescribeConfigsResource::BROKER if *name == call.broker.to_string() => Ok(broker_settings(call, model)),
+        DescribeConfigsResource::BROKER => invalid(format!("this is broker {}, not {name:?}", call.broker)),
+        other => invalid(format!("resources of type {other} have no configs here")),
+    }
+}
+
+fn broker_settings(call: &Call, model: &Model) -> Vec<Setting> {
+    let settings = &model.settings;
+    let replicas = settings.replication_factor.unwrap_or(default_replicas(&model.brokers));
+    let int = Kind::Int(0);
+    let own = [
+        ("auto.create.topics.enable", Kind::Boolean, settings.auto_create_topics.to_string()),
+        ("default.replication.factor", int, replicas.to_string()),
+        ("group.consumer.heartbeat.interval.ms", int, settings.consumer_heartbeat_interval.as_millis().to_string()),
+        ("group.consumer.session.timeout.ms", int, settings.consumer_session_timeout.as_millis().to_string()),
+        ("group.initial.rebalance.delay.ms", int, settings.initial_rebalance_delay.as_millis().to_string()),
+        ("group.min.session.timeout.ms", int, settings.min_session_timeout.as_millis().to_string()),
+        ("node.id", int, call.broker.to_string()),
+        ("num.partitions", int, settings.default_partitions.to_string()),
+    ];
+    let own = own.map(|(name, kind, value)| Setting { name, kind, value, source: Source::Broker });
+    settings.topic_defaults.settings().filter(|each| SHARED_WITH_TOPICS.contains(&each.name)).chain(own).collect()
+}
+
+pub(super) fn describe(setting: Setting, with_synonyms: bool) -> DescribeConfigsResourceResult {
+    let (name, value) = (setting.name.to_owned(), Some(setting.value));
+    let source = match setting.source {
+        Source::Topic => DescribeConfigsResourceResult::FROM_TOPIC,
+        Source::Broker => DescribeConfigsResourceResult::FROM_BROKER,
+        Source::Default => DescribeConfigsResourceResult::FROM_DEFAULT,
+    };
+    let synonym = with_synonyms.then(|| DescribeConfigsSynonym { name: name.clone(), value: value.clone(), source });
+    DescribeConfigsResourceResult {
+        name,
+        value,
+        config_source: source,
+        synonyms: Vec::from_iter(synonym),
+        config_type: match setting.kind {
+            Kind::Boolean => 1,
+            Kind::Choice(_) => 2,
+            Kind::Int(_) => 3,
+            Kind::Long(_) => 5,
+            Kind::Ratio => 6,
+            Kind::Choices(_) | Kind::List => 7,
+        },
+        documentation: None,
+        ..Default::default()
+    }
+}
