@@ -132,7 +132,7 @@ impl RelayProcess {
 impl Drop for RelayProcess {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("The log of a relay:\n{}", self.log());
+            eprintln!("A relay, whose exit status is {:?}, logged:\n{}", self.child.try_wait(), self.log());
         }
     }
 }
