@@ -103,6 +103,49 @@ fn a_partition_that_a_static_member_was_giving_up_finds_its_owner_after_a_restar
 }
 
 #[test]
+fn a_partition_that_a_static_leader_was_giving_up_finds_its_owner_after_a_crash() {
+    on_any_cluster(async |kafka| {
+        let (orders, process) = (kafka.topic("orders", 2).await, kafka.instance());
+        let team = Team::classic(kafka.clone());
+        let old = start(team.builder_of(&process.client()).subscribe([&orders]).instance_id("ann")).await;
+        until(|| old.assignment().len() == 2).await;
+        let mut bob = start(team.member(&orders)).await;
+        until(|| old.assignment().len() == 1).await;
+
+        process.kill().await;
+
+        settle([&mut start(team.member(&orders).instance_id("ann")).await, &mut bob], [1, 1]).await;
+    });
+}
+
+#[test]
+fn partitions_that_were_added_just_before_a_static_leaders_restart_are_assigned() {
+    as_an_embedded_team(async |team, cluster| {
+        let orders = team.kafka.topic("orders", 1).await;
+        let mut old = start(team.member(&orders).instance_id("ann")).await;
+        old.joined().await.unwrap();
+        cluster.grow_topic(&orders, 3);
+
+        old.close().await.unwrap();
+
+        settle([&mut start(team.member(&orders).instance_id("ann")).await], [3]).await;
+    });
+}
+
+#[test]
+fn a_topic_that_a_static_member_adds_when_it_restarts_is_assigned() {
+    as_a_team(async |team| {
+        let (orders, refunds) = (team.kafka.topic("orders", 1).await, team.kafka.topic("refunds", 1).await);
+        let mut old = start(team.member(&orders).instance_id("ann")).await;
+        old.joined().await.unwrap();
+
+        old.close().await.unwrap();
+
+        settle([&mut start(team.member(&orders).subscribe([&refunds]).instance_id("ann")).await], [2]).await;
+    });
+}
+
+#[test]
 fn a_successor_with_other_topics_does_not_read_those_of_its_predecessor() {
     as_a_team(async |team| {
         let (orders, refunds) = (team.kafka.topic("orders", 1).await, team.kafka.topic("refunds", 1).await);

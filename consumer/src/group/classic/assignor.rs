@@ -48,7 +48,7 @@ fn subscribers(members: &[Subscription], topic: &str) -> Vec<usize> {
     (0..members.len()).filter(|&member| members[member].topics.contains(topic)).collect()
 }
 
-fn partitions(topic: &str, count: i32) -> impl ExactSizeIterator<Item = TopicPartition> {
+pub(super) fn partitions(topic: &str, count: i32) -> impl ExactSizeIterator<Item = TopicPartition> {
     (0..count).map(move |index| TopicPartition::new(topic, index))
 }
 

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use semel_client::internal::{AutoCreate, ErrorExt};
-use semel_client::{Error, ErrorKind};
+use semel_client::{Error, ErrorKind, TopicPartition};
 use semel_protocol::messages::{JoinGroupResponseMember, SyncGroupRequestAssignment};
 use tokio::time::{Instant, sleep};
 
-use super::Assignor;
+use super::assignor::{Assignor, partitions};
 use super::payload::{Subscription, encode_assignment};
 use super::roster::Roster;
 use crate::group::Cause;
@@ -25,6 +25,12 @@ pub(super) struct Survey {
 }
 
 impl Survey {
+    /// Of every topic that any of the members wants.
+    pub async fn of(shared: &Shared, subscriptions: &[Subscription], deadline: Instant) -> Result<Self, Error> {
+        let topics: BTreeSet<_> = subscriptions.iter().flat_map(|each| &each.topics).map(String::as_str).collect();
+        Self::take(shared, topics.into_iter().map(Arc::from).collect(), deadline).await
+    }
+
     async fn take(shared: &Shared, topics: Vec<Arc<str>>, deadline: Instant) -> Result<Self, Error> {
         let (mut partition_counts, mut missing) = (BTreeMap::new(), Vec::new());
         for lookup in shared.cluster.metadata(&topics, AutoCreate::No, deadline).await? {
@@ -34,6 +40,10 @@ impl Survey {
             }
         }
         Ok(Self { topics, partition_counts, missing, withholds: false })
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = TopicPartition> {
+        self.partition_counts.iter().flat_map(|(topic, &count)| partitions(topic, count))
     }
 
     /// Why a topic cannot be assigned, if waiting will not help.
@@ -89,8 +99,7 @@ impl Plan {
                 .map_err(|error| error.context(format!("member {:?}", member.member_id)))
         };
         let subscriptions = members.iter().map(decode).collect::<Result<Vec<_>, _>>()?;
-        let topics: BTreeSet<_> = subscriptions.iter().flat_map(|each| &each.topics).map(String::as_str).collect();
-        let survey = Survey::take(shared, topics.into_iter().map(Arc::from).collect(), deadline).await?;
+        let survey = Survey::of(shared, &subscriptions, deadline).await?;
         for error in &survey.missing {
             tracing::warn!(%error, "a subscribed topic is left out until it can be read");
         }
@@ -106,8 +115,7 @@ impl Plan {
     pub fn carry_out(mut self, assignor: Option<Assignor>) -> Result<(Vec<SyncGroupRequestAssignment>, Survey), Error> {
         let Some(assignor) = assignor else { return Ok((Vec::new(), self.survey)) };
         let shares = assignor.assign(&self.subscriptions, &self.survey.partition_counts);
-        let total: usize = self.survey.partition_counts.values().map(|&count| count as usize).sum();
-        self.survey.withholds = shares.iter().map(Vec::len).sum::<usize>() < total;
+        self.survey.withholds = shares.iter().map(Vec::len).sum::<usize>() < self.survey.partitions().count();
         let assignments = self.members.into_iter().zip(shares).map(|(member, partitions)| {
             Ok(SyncGroupRequestAssignment { member_id: member.member_id, assignment: encode_assignment(&partitions)? })
         });

@@ -5,6 +5,7 @@
 //! releases everything before it joins.
 
 mod assignor;
+mod audit;
 mod leader;
 mod payload;
 mod roster;
@@ -48,6 +49,8 @@ pub(crate) struct ClassicMember<'a> {
     owes_release: bool,
     /// Whether this static member was handed its predecessor's partitions of topics that it does not want.
     has_inherited_too_much: bool,
+    /// Whether the last round may have been none, and only have handed over a static predecessor's assignment.
+    may_be_heir: bool,
 }
 
 impl<'a> ClassicMember<'a> {
@@ -67,6 +70,7 @@ impl<'a> ClassicMember<'a> {
             roster: Roster::Unknown,
             owes_release: false,
             has_inherited_too_much: false,
+            may_be_heir: false,
         }
     }
 
@@ -94,9 +98,11 @@ impl<'a> ClassicMember<'a> {
         }
         let (subscription, topics, mut resolved_at) =
             (self.subscription.clone(), self.topics.clone(), self.resolved_at);
+        let may_be_heir = self.may_be_heir;
         tokio::select! {
             biased;
             cause = self.keep_alive() => cause,
+            () = audit::finds_orphans(seat), if may_be_heir => Ok(Cause::Orphans),
             () = seat.released() => Ok(Cause::Released),
             cause = outdated(seat.shared, survey) => Ok(cause),
             _ = subscription.changed(seat.shared, &topics, &mut resolved_at) => Ok(Cause::SubscriptionChanged),

@@ -37,6 +37,7 @@ impl ClassicMember<'_> {
             self.roster = Roster::Followed { leader: joined.leader };
             (Vec::new(), None)
         };
+        self.may_be_heir = is_new && assignments.is_empty() && shared.settings.instance_id.is_some();
         let mut partitions = self.sync(assignor, assignments).await?;
         self.session.succeeded(Instant::now());
         self.backoff.reset();
