@@ -22,7 +22,8 @@ pub enum TransactionVersion {
 #[non_exhaustive]
 pub enum Release {
     /// Only the requests and versions of 2.8. It has no finalized features, so transactions are always
-    /// [`V1`](TransactionVersion::V1), and it does not check that a transactional write was registered.
+    /// [`V1`](TransactionVersion::V1), it does not check that a transactional write was registered, and its high
+    /// watermark advances even while the ISR is below `min.insync.replicas`.
     Kafka2_8,
     /// The default.
     Kafka4_4,
@@ -30,6 +31,11 @@ pub enum Release {
 
 impl Release {
     pub(crate) fn has_features(self) -> bool {
+        self != Self::Kafka2_8
+    }
+
+    /// From 3.7, the high watermark stands still while the ISR is below `min.insync.replicas`.
+    pub(crate) fn holds_high_watermark_below_min_isr(self) -> bool {
         self != Self::Kafka2_8
     }
 
@@ -48,6 +54,9 @@ pub(crate) struct Settings {
     pub default_partitions: i32,
     pub replication_factor: Option<i16>,
     pub topic_defaults: TopicConfig,
+    pub replica_lag_time_max: Duration,
+    pub broker_session_timeout: Duration,
+    pub retention_check_interval: Duration,
     pub min_session_timeout: Duration,
     pub initial_rebalance_delay: Duration,
     pub consumer_session_timeout: Duration,
@@ -65,6 +74,9 @@ impl Default for Settings {
             default_partitions: 1,
             replication_factor: None,
             topic_defaults: TopicConfig::kafka_defaults(),
+            replica_lag_time_max: Duration::from_secs(30),
+            broker_session_timeout: Duration::from_secs(9),
+            retention_check_interval: Duration::from_secs(300),
             min_session_timeout: Duration::from_secs(6),
             initial_rebalance_delay: Duration::ZERO,
             consumer_session_timeout: Duration::from_secs(45),

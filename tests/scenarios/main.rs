@@ -1,6 +1,7 @@
 //! Semel as its users see it, on the embedded cluster and on Apache Kafka. [`support`] says how a scenario is run.
 
 mod client;
+mod cluster;
 mod consumer;
 mod groups;
 mod kip848;

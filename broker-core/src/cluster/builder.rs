@@ -48,8 +48,8 @@ impl<C: From<Cluster>> ClusterBuilder<C> {
         self.topic_with(name, partitions, &[])
     }
 
-    /// Adds a topic with configs. Those that have an effect are `max.message.bytes`, `message.timestamp.type`,
-    /// `min.insync.replicas`, and `cleanup.policy`, where `compact` makes keys compulsory.
+    /// Adds a topic with Kafka's topic configs. Those for size limits, timestamp type, replication, segments, retention
+    /// and compaction have an effect.
     pub fn topic_with(mut self, name: impl Into<String>, partitions: i32, configs: &[(&str, &str)]) -> Self {
         let configs = configs.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
         self.topics.push(TopicSpec { name: name.into(), partitions, configs });
@@ -74,6 +74,25 @@ impl<C: From<Cluster>> ClusterBuilder<C> {
     /// The number of replicas of a topic that asks for none. The default is one per broker, up to three.
     pub fn replication_factor(mut self, replicas: i16) -> Self {
         self.settings.replication_factor = Some(replicas);
+        self
+    }
+
+    /// Kafka's `replica.lag.time.max.ms`: how long a follower may lack a batch and stay in the ISR. The default is 30
+    /// seconds.
+    pub fn replica_lag_time_max(mut self, lag: Duration) -> Self {
+        self.settings.replica_lag_time_max = lag;
+        self
+    }
+
+    /// Kafka's `broker.session.timeout.ms`: how long an isolated broker keeps its roles. The default is 9 seconds.
+    pub fn broker_session_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.broker_session_timeout = timeout;
+        self
+    }
+
+    /// Kafka's `log.retention.check.interval.ms`. The default is 5 minutes.
+    pub fn retention_check_interval(mut self, interval: Duration) -> Self {
+        self.settings.retention_check_interval = interval;
         self
     }
 

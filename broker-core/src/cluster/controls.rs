@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use semel_protocol::batch::HEADER_LEN;
-use semel_protocol::{BrokerId, Offset, ProducerEpoch};
+use semel_protocol::{Offset, ProducerEpoch};
 
-use super::{Cluster, known_broker, no_partition};
+use super::{Cluster, no_partition};
 use crate::TransactionVersion;
 use crate::model::partition::Partition;
 use crate::model::topic_config::Source;
@@ -52,10 +52,32 @@ impl Cluster {
         self.control(|model| model.delete_topic(name).map_err(|_| format!("the cluster has no topic {name:?}")));
     }
 
-    /// Moves the start of a partition's log up to `offset`, as retention does, but not past its end.
+    /// Moves the start of a partition's log up to `offset`, as retention does, but not past the high watermark.
     #[track_caller]
     pub fn delete_records_before(&self, topic: &str, partition: i32, offset: Offset) {
         self.control_partition(topic, partition, |partition, _| partition.delete_before(offset));
+    }
+
+    /// Closes a partition's active segment, so that the next batch begins another.
+    #[track_caller]
+    pub fn roll_segment(&self, topic: &str, partition: i32) {
+        self.control_partition(topic, partition, |partition, _| partition.log.roll());
+    }
+
+    /// Closes a partition's active segment and runs one pass of compaction now, however little is new. The pass stops
+    /// at the segment of an open transaction, and at one younger than `min.compaction.lag.ms`.
+    ///
+    /// # Panics
+    ///
+    /// If the topic's `cleanup.policy` lacks `compact`.
+    #[track_caller]
+    pub fn compact(&self, topic: &str, partition: i32) {
+        let is_compacted = self.control_partition(topic, partition, |partition, _| partition.config.compacted);
+        assert!(is_compacted, "the cleanup.policy of topic {topic:?} lacks compact");
+        self.control_partition(topic, partition, |partition, now| {
+            partition.log.roll();
+            partition.compact(now);
+        });
     }
 
     /// Appends encoded record batches, markers included, without the checks of Produce, and returns the first offset.
@@ -90,80 +112,6 @@ impl Cluster {
     #[track_caller]
     pub fn forget_producers(&self, topic: &str, partition: i32) {
         self.control_partition(topic, partition, |partition, _| partition.producers.forget_all());
-    }
-}
-
-/// Brokers and their roles.
-impl Cluster {
-    /// Makes a running broker a partition's leader, in a new leader epoch. It takes over a replica if it has none.
-    #[track_caller]
-    pub fn move_leader(&self, topic: &str, partition: i32, to: BrokerId) {
-        let to = self.control(|model| running_broker(model, to));
-        self.control_partition(topic, partition, |partition, _| partition.move_leader(to));
-    }
-
-    /// Like [`move_leader`](Self::move_leader), to a replica that had fallen behind: the batch that holds `lost_from`
-    /// and all after it are gone, and new records take their offsets. A transaction that loses its marker stays open.
-    #[track_caller]
-    pub fn elect_unclean_leader(&self, topic: &str, partition: i32, to: BrokerId, lost_from: Offset) {
-        let to = self.control(|model| running_broker(model, to));
-        self.control_partition(topic, partition, |partition, now| partition.elect_unclean(to, lost_from, now));
-    }
-
-    /// Makes every broker forget its fetch sessions, as a full cache does.
-    pub fn evict_fetch_sessions(&self) {
-        self.driver.apply(|machine| machine.model.fetch_sessions.open.clear());
-    }
-
-    /// Has each broker open no fetch session while it holds this many in use. The default is 1,000.
-    pub fn limit_fetch_sessions(&self, sessions: usize) {
-        self.driver.apply(|machine| machine.model.fetch_sessions.slots = sessions);
-    }
-
-    /// Makes a running broker a group's coordinator. Members stay, and requests that wait get NOT_COORDINATOR.
-    ///
-    /// As in Kafka, one group in 50 shares a partition of the internal topic with this one, and moves along.
-    #[track_caller]
-    pub fn move_group_coordinator(&self, group: &str, to: BrokerId) {
-        self.control(|model| running_broker(model, to).map(|to| model.move_group_coordinator(group, to)));
-    }
-
-    /// Makes a running broker a transactional id's coordinator. One id in 50 moves along.
-    #[track_caller]
-    pub fn move_transaction_coordinator(&self, transactional_id: &str, to: BrokerId) {
-        self.control(|model| {
-            running_broker(model, to).map(|to| model.move_transaction_coordinator(transactional_id, to))
-        });
-    }
-
-    /// Stops a broker and closes its connections. Other brokers take over its roles, where they have a replica.
-    #[track_caller]
-    pub fn stop_broker(&self, broker: BrokerId) {
-        self.apply_or_panic(|machine| {
-            let broker = known_broker(&machine.model, broker)?;
-            machine.drop_clients_of(broker);
-            machine.model.set_broker_running(broker, false);
-            Ok(())
-        });
-    }
-
-    /// Starts a stopped broker. It takes only the roles that nobody holds, and remembers one batch per producer.
-    #[track_caller]
-    pub fn start_broker(&self, broker: BrokerId) {
-        self.control(|model| known_broker(model, broker).map(|broker| model.set_broker_running(broker, true)));
-    }
-
-    /// Stops and starts a broker so quickly that it keeps its roles. It closes its connections, leads in new epochs,
-    /// and remembers one batch per producer instead of five.
-    #[track_caller]
-    pub fn restart_broker(&self, broker: BrokerId) {
-        self.apply_or_panic(|machine| {
-            let broker = known_broker(&machine.model, broker)?;
-            machine.drop_clients_of(broker);
-            machine.model.restart_broker(broker);
-            machine.model.set_broker_running(broker, true);
-            Ok(())
-        });
     }
 }
 
@@ -274,16 +222,19 @@ impl Cluster {
 
 impl Cluster {
     #[track_caller]
-    fn control<T>(&self, change: impl FnOnce(&mut Model) -> Result<T, String>) -> T {
+    pub(super) fn control<T>(&self, change: impl FnOnce(&mut Model) -> Result<T, String>) -> T {
         self.apply_or_panic(|machine| change(&mut machine.model))
     }
 
     #[track_caller]
-    fn control_partition<T>(&self, topic: &str, index: i32, change: impl FnOnce(&mut Partition, Time) -> T) -> T {
+    pub(super) fn control_partition<T>(
+        &self,
+        topic: &str,
+        index: i32,
+        change: impl FnOnce(&mut Partition, Time) -> T,
+    ) -> T {
         self.control(|model| {
-            let partition = model.topics.partition_mut(topic, index).map_err(|_| no_partition(topic, index))?;
-            let result = change(partition, model.now);
-            model.logs_changed = true;
+            let result = model.update_partition(topic, index, change).map_err(|_| no_partition(topic, index))?;
             model.revisit_transactions();
             Ok(result)
         })
@@ -295,11 +246,6 @@ impl Cluster {
             machine.model.revisit_transactions();
         });
     }
-}
-
-fn running_broker(model: &Model, id: BrokerId) -> Result<BrokerId, String> {
-    let broker = known_broker(model, id)?;
-    if model.brokers.is_running(broker) { Ok(broker) } else { Err(format!("broker {id} is stopped")) }
 }
 
 fn usable_epoch(epoch: i16) -> Result<ProducerEpoch, String> {

@@ -17,20 +17,30 @@ use crate::{Api, SeenRequest};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PartitionInfo {
-    /// `None` while every replica's broker is stopped.
+    /// `None` while no replica that may lead is alive.
     pub leader: Option<BrokerId>,
     /// Rises with each change of leader.
     pub leader_epoch: i32,
     /// The brokers that hold it.
     pub replicas: Vec<BrokerId>,
-    /// Those of them that are up to date.
+    /// The ISR: those of them that an acks=all write waits for.
     pub in_sync_replicas: Vec<BrokerId>,
+    /// Those that have left the ISR but have everything below the high watermark, and so may lead if it is empty.
+    pub eligible_leader_replicas: Vec<BrokerId>,
+    /// Where each replica's log ends.
+    pub replica_end_offsets: BTreeMap<BrokerId, Offset>,
     /// The first offset that can be fetched.
     pub log_start_offset: Offset,
     /// Where a read_uncommitted consumer stops.
     pub high_watermark: Offset,
     /// Where a read_committed consumer stops.
     pub last_stable_offset: Offset,
+    /// The offset that the next record gets.
+    pub log_end_offset: Offset,
+    /// The base offset of each segment. The last is the active one.
+    pub segments: Vec<Offset>,
+    /// The size of the log in bytes.
+    pub size: usize,
 }
 
 /// What a broker remembers of one client's fetches.
@@ -145,11 +155,17 @@ impl Cluster {
     pub fn partition(&self, topic: &str, partition: i32) -> PartitionInfo {
         self.apply_or_panic(|machine| {
             let found = machine.model.topics.partition(topic, partition).map_err(|_| no_partition(topic, partition))?;
+            let replicas = found.replicas.all().into_iter();
             Ok(PartitionInfo {
                 leader: found.leader(),
                 leader_epoch: found.epochs.current().0,
                 replicas: found.replicas.all(),
                 in_sync_replicas: found.replicas.in_sync(),
+                eligible_leader_replicas: found.replicas.eligible(),
+                replica_end_offsets: replicas.filter_map(|id| Some((id, found.replicas.end_of(id)?))).collect(),
+                log_end_offset: found.log.end(),
+                segments: found.log.segment_bases(),
+                size: found.log.size(),
                 log_start_offset: found.log.start(),
                 high_watermark: found.high_watermark(),
                 last_stable_offset: found.last_stable_offset(),

@@ -1,5 +1,6 @@
 //! The handle on a running cluster, and the two ways to connect to it.
 
+mod brokers;
 mod builder;
 mod controls;
 mod faults;

@@ -20,6 +20,8 @@ pub enum RecordStatus {
     Aborted,
     /// Written in a transaction that is still open.
     Open,
+    /// It would count, but is not yet below the high watermark: no consumer sees it, and an election may lose it.
+    Unreplicated,
 }
 
 /// A record in a log.
@@ -130,14 +132,14 @@ fn classify(model: &Model, topic: &str, index: i32) -> Result<Vec<(Batch, BatchK
         let batch = entry.batch().ok_or_else(|| unreadable(topic, index, "it holds bytes that are no batch"))?;
         let header = batch.header();
         let marker = batch.marker().map_err(|error| unreadable(topic, index, error))?;
+        let is_replicated = entry.next_offset <= partition.high_watermark();
+        let counted = BatchKind::Data(if is_replicated { RecordStatus::Committed } else { RecordStatus::Unreplicated });
         let kind = match (marker, fates.get(&header.producer_id)) {
             (Some(Decision::Commit), _) => BatchKind::CommitMarker,
             (Some(Decision::Abort), _) => BatchKind::AbortMarker,
             _ if header.control => BatchKind::OtherControl,
-            _ if !header.transactional || header.producer_id == ProducerId::NONE => {
-                BatchKind::Data(RecordStatus::Committed)
-            }
-            (_, Some(Decision::Commit)) => BatchKind::Data(RecordStatus::Committed),
+            _ if !header.transactional || header.producer_id == ProducerId::NONE => counted,
+            (_, Some(Decision::Commit)) => counted,
             (_, Some(Decision::Abort)) => BatchKind::Data(RecordStatus::Aborted),
             (_, None) => BatchKind::Data(RecordStatus::Open),
         };

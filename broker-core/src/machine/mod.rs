@@ -85,12 +85,13 @@ impl Machine {
     /// Does all that is due by `now`. Call it before and after any other event.
     pub fn handle_time(&mut self, now: Time) {
         self.model.now = self.model.now.max(now);
+        self.model.catch_up_on_upkeep();
         while self.wake_next() {}
     }
 
     /// `None` if the broker is stopped.
     pub fn handle_connect(&mut self, broker: BrokerId, endpoints: Endpoints, peer: IpAddr) -> Option<ConnectionId> {
-        self.model.brokers.is_running(broker).then(|| {
+        self.model.brokers.get(broker).running.then(|| {
             let id = ConnectionId(self.next_id());
             self.connections.insert(id, Connection { broker, endpoints, peer, client_id: Arc::default() });
             id

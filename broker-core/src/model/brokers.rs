@@ -1,40 +1,64 @@
-//! Which brokers run, and which of them coordinates each group and transactional id.
+//! The state of each broker, and which of them coordinates each group and transactional id.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use semel_protocol::{BrokerId, ErrorCode};
 
 /// The number of partitions in each of Kafka's two internal topics.
 const SLOTS: usize = 50;
 
-#[derive(Debug)]
-pub(crate) struct Brokers {
-    running: BTreeMap<BrokerId, bool>,
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Broker {
+    pub running: bool,
+    /// Cut off from the other brokers and the controller, though not from clients.
+    pub isolated: bool,
+    /// Whether the controller counts it as alive, which it does for a while after an isolation.
+    pub registered: bool,
+    /// How long after a leader's append it has the batch.
+    pub copy_delay: Duration,
 }
+
+impl Broker {
+    pub fn is_connected(self) -> bool {
+        self.running && !self.isolated
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Brokers(BTreeMap<BrokerId, Broker>);
 
 impl Brokers {
     pub fn new(count: u16) -> Self {
-        Self { running: (1..=count).map(|id| (BrokerId(id.into()), true)).collect() }
+        let healthy = Broker { running: true, registered: true, ..Default::default() };
+        Self((1..=count).map(|id| (BrokerId(id.into()), healthy)).collect())
+    }
+
+    /// An unknown broker reads as stopped.
+    pub fn get(&self, id: BrokerId) -> Broker {
+        self.0.get(&id).copied().unwrap_or_default()
+    }
+
+    pub fn update(&mut self, id: BrokerId, change: impl FnOnce(&mut Broker)) {
+        self.0.entry(id).and_modify(change);
+    }
+
+    pub fn exists(&self, id: BrokerId) -> bool {
+        self.0.contains_key(&id)
     }
 
     pub fn all(&self) -> Vec<BrokerId> {
-        self.running.keys().copied().collect()
+        self.select(|_| true)
     }
 
-    pub fn running(&self) -> Vec<BrokerId> {
-        self.running.iter().filter(|(_, running)| **running).map(|(id, _)| *id).collect()
+    /// The brokers that clients are told of. One that answers while none is registered names itself.
+    pub fn listed_by(&self, asked: BrokerId) -> Vec<BrokerId> {
+        let registered = self.select(|broker| broker.registered);
+        if registered.is_empty() { vec![asked] } else { registered }
     }
 
-    pub fn exists(&self, broker: BrokerId) -> bool {
-        self.running.contains_key(&broker)
-    }
-
-    pub fn is_running(&self, broker: BrokerId) -> bool {
-        self.running.get(&broker) == Some(&true)
-    }
-
-    pub fn set_running(&mut self, broker: BrokerId, running: bool) {
-        self.running.insert(broker, running);
+    fn select(&self, wanted: impl Fn(&Broker) -> bool) -> Vec<BrokerId> {
+        self.0.iter().filter(|(_, broker)| wanted(broker)).map(|(id, _)| *id).collect()
     }
 }
 
@@ -58,11 +82,13 @@ impl Slot {
 #[derive(Debug)]
 pub(crate) struct Coordinators {
     owners: Vec<BrokerId>,
+    /// These cannot replicate what they would write.
+    isolated: Vec<BrokerId>,
 }
 
 impl Coordinators {
     pub fn new(brokers: &Brokers) -> Self {
-        Self { owners: brokers.all().into_iter().cycle().take(SLOTS).collect() }
+        Self { owners: brokers.all().into_iter().cycle().take(SLOTS).collect(), isolated: Vec::new() }
     }
 
     pub fn of(&self, key: &str) -> BrokerId {
@@ -70,7 +96,11 @@ impl Coordinators {
     }
 
     pub fn check(&self, key: &str, asked: BrokerId) -> Result<(), ErrorCode> {
-        if self.of(key) == asked { Ok(()) } else { Err(ErrorCode::NOT_COORDINATOR) }
+        match self.of(key) {
+            owner if owner != asked => Err(ErrorCode::NOT_COORDINATOR),
+            owner if self.isolated.contains(&owner) => Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
+            _ => Ok(()),
+        }
     }
 
     pub fn assign(&mut self, slot: Slot, owner: BrokerId) {
@@ -81,9 +111,16 @@ impl Coordinators {
         (0..SLOTS).filter(|slot| self.owners[*slot] == owner).map(Slot).collect()
     }
 
-    /// Spreads the slots of stopped brokers over the running ones.
-    pub fn fail_over(&mut self, brokers: &Brokers) {
-        let orphans = self.owners.iter_mut().filter(|owner| !brokers.is_running(**owner));
-        orphans.zip(brokers.running().into_iter().cycle()).for_each(|(owner, heir)| *owner = heir);
+    pub fn note_isolated(&mut self, brokers: &Brokers) {
+        self.isolated = brokers.select(|broker| broker.isolated);
+    }
+
+    /// Spreads the slots of dead brokers over the live ones after one has left or come back, and returns the slots
+    /// that must be loaded afresh.
+    pub fn fail_over(&mut self, changed: BrokerId, brokers: &Brokers) -> Vec<Slot> {
+        let before = self.slots_of(changed);
+        let orphans = self.owners.iter_mut().filter(|owner| !brokers.get(**owner).registered);
+        orphans.zip(brokers.select(|it| it.registered).into_iter().cycle()).for_each(|(owner, heir)| *owner = heir);
+        if brokers.get(changed).registered { self.slots_of(changed) } else { before }
     }
 }

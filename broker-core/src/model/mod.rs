@@ -1,6 +1,7 @@
 //! Everything that the brokers know, and the rules by which it changes. Nothing here knows of connections.
 
 mod brokers;
+mod failover;
 pub(crate) mod fetch_sessions;
 pub(crate) mod group;
 mod offsets;
@@ -8,6 +9,7 @@ pub(crate) mod partition;
 pub(crate) mod topic_config;
 pub(crate) mod topics;
 pub(crate) mod transaction;
+mod upkeep;
 mod values;
 
 use std::collections::BTreeMap;
@@ -18,9 +20,11 @@ pub(crate) use self::brokers::{Brokers, Coordinators, Slot};
 use self::fetch_sessions::FetchSessions;
 use self::group::{Answer, Group};
 pub(crate) use self::offsets::{Commit, Offsets};
+use self::partition::Partition;
 pub(crate) use self::topic_config::TopicConfig;
-use self::topics::Topics;
+use self::topics::{Topic, Topics};
 use self::transaction::{MarkerDelays, Transaction};
+use self::upkeep::{CLEANER_INTERVAL, Rounds};
 pub(crate) use self::values::{CallId, Decision, Marker, Producer, ProducerIds, Refusal, TopicPartition};
 use crate::settings::Settings;
 use crate::time::{Time, Timers};
@@ -29,6 +33,8 @@ pub(crate) const CLUSTER_ID: &str = "c2VtZWwtYnJva2VyLWNvcg";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Timer {
+    BrokerSession(BrokerId),
+    Replicas((TopicId, i32)),
     Transaction(String),
     Group(String),
     /// A request that waits. It sorts last, so that it sees what else fell due in the same instant.
@@ -42,9 +48,11 @@ pub(crate) struct Model {
     pub timers: Timers<Timer>,
     pub brokers: Brokers,
     pub topics: Topics,
-    /// Set by whatever may end a waiting fetch, and cleared by whoever looks at them again.
+    /// Set by whatever may end a waiting fetch or produce, and cleared by whoever looks at them again.
     pub logs_changed: bool,
     pub fetch_sessions: FetchSessions,
+    retention_rounds: Rounds,
+    cleaner_rounds: Rounds,
 
     pub group_coordinators: Coordinators,
     pub groups: BTreeMap<String, Group>,
@@ -64,6 +72,8 @@ impl Model {
     pub fn new(settings: Settings, now: Time) -> Self {
         let brokers = Brokers::new(settings.brokers);
         Self {
+            retention_rounds: Rounds::new(settings.retention_check_interval, now),
+            cleaner_rounds: Rounds::new(CLEANER_INTERVAL, now),
             settings,
             now,
             timers: Timers::default(),
@@ -86,9 +96,15 @@ impl Model {
     /// Acts on a timer, unless it belongs to a request, which it then names.
     pub fn handle_timer(&mut self, timer: Timer) -> Option<CallId> {
         match timer {
+            Timer::BrokerSession(broker) => self.set_registered(broker, false),
+            Timer::Replicas((topic, index)) => {
+                let name = self.topics.name_of(topic).unwrap_or_default().to_owned();
+                _ = self.update_partition(&name, index, |_, _| ());
+                self.revisit_transactions();
+            }
             Timer::Transaction(id) => self.handle_transaction_timer(&id),
             // No session runs out while there is no coordinator.
-            Timer::Group(id) if !self.brokers.is_running(self.group_coordinators.of(&id)) => {}
+            Timer::Group(id) if !self.brokers.get(self.group_coordinators.of(&id)).is_connected() => {}
             Timer::Group(id) => _ = self.update_group(&id, |_, _, _| ()),
             Timer::Call(call) => return Some(call),
         }
@@ -104,61 +120,26 @@ impl Model {
     }
 
     pub fn delete_topic(&mut self, name: &str) -> Result<TopicId, ErrorCode> {
-        let id = self.topics.remove(name)?;
+        let Topic { id, partitions, .. } = self.topics.remove(name)?;
+        (0..partitions.len() as i32).for_each(|index| self.timers.set(Timer::Replicas((id, index)), Time::NEVER));
         self.offsets.values_mut().for_each(|offsets| offsets.remove_topic(name));
         self.logs_changed = true;
         self.revisit_transactions();
         Ok(id)
     }
 
-    /// Stops or starts a broker. What it led passes to others, and does not return by itself.
-    pub fn set_broker_running(&mut self, broker: BrokerId, running: bool) {
-        if self.brokers.is_running(broker) == running {
-            return;
-        }
-        self.brokers.set_running(broker, running);
-        self.fetch_sessions.evict_from(broker);
-        self.topics.all_partitions_mut().for_each(|partition| partition.handle_broker_running(broker, running));
+    /// Changes a partition, and lets its followers act on the change.
+    pub fn update_partition<T>(
+        &mut self,
+        topic: &str,
+        index: i32,
+        change: impl FnOnce(&mut Partition, Time) -> T,
+    ) -> Result<T, ErrorCode> {
+        let timer = Timer::Replicas((self.topics.get(topic)?.id, index));
+        let partition = self.topics.partition_mut(topic, index)?;
+        let result = change(partition, self.now);
+        self.timers.set(timer, partition.replicate(&self.brokers, &self.settings, self.now));
         self.logs_changed = true;
-        // A stopping broker's slots are reloaded by their heirs, and a starting broker loads those that it inherits.
-        self.reload_slots_of(broker);
-        self.group_coordinators.fail_over(&self.brokers);
-        self.transaction_coordinators.fail_over(&self.brokers);
-        self.reload_slots_of(broker);
-        self.revisit_transactions();
-    }
-
-    /// Restarts a running broker so quickly that it keeps its roles.
-    pub fn restart_broker(&mut self, broker: BrokerId) {
-        self.fetch_sessions.evict_from(broker);
-        self.topics.all_partitions_mut().for_each(|partition| partition.handle_broker_restart(broker));
-        self.logs_changed = true;
-        self.reload_slots_of(broker);
-    }
-
-    pub fn move_group_coordinator(&mut self, group: &str, to: BrokerId) {
-        self.group_coordinators.assign(Slot::of(group), to);
-        self.reload_groups(&[Slot::of(group)]);
-    }
-
-    pub fn move_transaction_coordinator(&mut self, transactional_id: &str, to: BrokerId) {
-        self.transaction_coordinators.assign(Slot::of(transactional_id), to);
-        self.reload_transactions(&[Slot::of(transactional_id)]);
-    }
-
-    fn reload_slots_of(&mut self, broker: BrokerId) {
-        self.reload_groups(&self.group_coordinators.slots_of(broker));
-        self.reload_transactions(&self.transaction_coordinators.slots_of(broker));
-    }
-
-    fn reload_groups(&mut self, slots: &[Slot]) {
-        for id in self.groups.keys().filter(|id| slots.contains(&Slot::of(id))).cloned().collect::<Vec<_>>() {
-            self.update_group(&id, |group, _, now| group.reload(now));
-        }
-    }
-
-    fn reload_transactions(&mut self, slots: &[Slot]) {
-        let moved = self.transactions.iter_mut().filter(|(id, _)| slots.contains(&Slot::of(id)));
-        moved.for_each(|(_, transaction)| transaction.reload());
+        Ok(result)
     }
 }

@@ -1,10 +1,12 @@
 //! A group's committed offsets, and those that wait for a transaction's marker.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use semel_protocol::{ErrorCode, LeaderEpoch, Offset, ProducerEpoch, ProducerId};
 
 use super::{Decision, Marker, Producer, TopicPartition};
+use crate::time::Time;
 
 /// Kafka's `offset.metadata.max.bytes`, which counts UTF-16 units despite its name.
 const MAX_METADATA_UNITS: usize = 4096;
@@ -44,6 +46,8 @@ pub(crate) struct Offsets {
     pending: BTreeMap<ProducerId, BTreeMap<TopicPartition, Written>>,
     epochs: BTreeMap<ProducerId, ProducerEpoch>,
     writes: u64,
+    /// The count of writes when the group was first seen idle, and that time.
+    idle: Option<(u64, Time)>,
 }
 
 impl Offsets {
@@ -96,6 +100,17 @@ impl Offsets {
         for offsets in self.pending.values_mut().chain([&mut self.committed]) {
             offsets.retain(|partition, _| partition.topic != topic);
         }
+    }
+
+    pub fn forget_producer(&mut self, producer: ProducerId) {
+        self.epochs.remove(&producer);
+    }
+
+    /// For how long these calls have found the group without members and without commits.
+    pub fn observe_idleness(&mut self, has_members: bool, now: Time) -> Duration {
+        let since = self.idle.filter(|(writes, _)| *writes == self.writes).map_or(now, |(_, since)| since);
+        self.idle = (!has_members && self.pending.is_empty()).then_some((self.writes, since));
+        self.idle.map_or(Duration::ZERO, |_| now.since(since))
     }
 
     fn write(&mut self, commit: Commit) -> Written {

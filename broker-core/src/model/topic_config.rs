@@ -1,11 +1,13 @@
 //! A topic's settings.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use semel_protocol::ErrorCode;
 
 use self::Kind::{Boolean, Choice, Choices, Int, List, Long, Ratio};
 use super::Refusal;
+use crate::time::millis;
 
 /// The values that a config takes. A number has a minimum.
 #[derive(Clone, Copy, Debug)]
@@ -91,6 +93,16 @@ pub(crate) struct TopicConfig {
     pub min_insync_replicas: usize,
     /// Whether `cleanup.policy` has `delete`.
     pub deletes: bool,
+    pub unclean_election: bool,
+    pub retention: Option<Duration>,
+    pub retention_bytes: Option<usize>,
+    pub delete_retention: Duration,
+    pub min_dirty_ratio: f64,
+    pub min_compaction_lag: Duration,
+    pub max_compaction_lag: Duration,
+    segment_bytes: usize,
+    internal_segment_bytes: Option<usize>,
+    segment_age: Duration,
     chosen: BTreeMap<&'static str, (String, Source)>,
 }
 
@@ -119,6 +131,14 @@ impl TopicConfig {
         Ok(config)
     }
 
+    pub fn max_segment_bytes(&self) -> usize {
+        self.internal_segment_bytes.unwrap_or(self.segment_bytes)
+    }
+
+    pub fn max_segment_age(&self) -> Duration {
+        if self.compacted { self.segment_age.min(self.max_compaction_lag) } else { self.segment_age }
+    }
+
     pub fn settings(&self) -> impl Iterator<Item = Setting> {
         let all = DEFINITIONS.iter().map(|&(name, kind, default)| {
             let (value, source) = self.chosen.get(name).cloned().unwrap_or((default.to_owned(), Source::Default));
@@ -131,6 +151,7 @@ impl TopicConfig {
     fn apply(&mut self, name: &str, value: &str) {
         let number: Option<i64> = value.parse().ok();
         let size = number.and_then(|number| usize::try_from(number).ok());
+        let time = number.filter(|count| *count >= 0).map(millis);
         match name {
             "cleanup.policy" => {
                 self.compacted = items(value).any(|policy| policy == "compact");
@@ -139,6 +160,16 @@ impl TopicConfig {
             "max.message.bytes" => self.max_message_bytes = size.unwrap_or(usize::MAX),
             "message.timestamp.type" => self.log_append_time = value == "LogAppendTime",
             "min.insync.replicas" => self.min_insync_replicas = size.unwrap_or(1),
+            "unclean.leader.election.enable" => self.unclean_election = value.eq_ignore_ascii_case("true"),
+            "retention.ms" => self.retention = time,
+            "retention.bytes" => self.retention_bytes = size,
+            "delete.retention.ms" => self.delete_retention = time.unwrap_or_default(),
+            "min.cleanable.dirty.ratio" => self.min_dirty_ratio = value.parse().unwrap_or_default(),
+            "min.compaction.lag.ms" => self.min_compaction_lag = time.unwrap_or_default(),
+            "max.compaction.lag.ms" => self.max_compaction_lag = time.unwrap_or_default(),
+            "segment.bytes" => self.segment_bytes = size.unwrap_or(usize::MAX),
+            "internal.segment.bytes" => self.internal_segment_bytes = size,
+            "segment.ms" => self.segment_age = time.unwrap_or_default(),
             _ => {}
         }
     }

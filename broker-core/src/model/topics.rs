@@ -1,6 +1,7 @@
 //! The cluster's topics, and where their replicas go.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use semel_protocol::{BrokerId, ErrorCode, TopicId};
 
@@ -18,7 +19,7 @@ pub(crate) type Placement = Vec<Vec<BrokerId>>;
 #[derive(Debug)]
 pub(crate) struct Topic {
     pub id: TopicId,
-    pub config: TopicConfig,
+    pub config: Arc<TopicConfig>,
     pub partitions: Vec<Partition>,
 }
 
@@ -62,8 +63,10 @@ impl Topics {
         found.and_then(|(topic, index)| topic.partitions.get_mut(index)).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
     }
 
-    pub fn all_partitions_mut(&mut self) -> impl Iterator<Item = &mut Partition> {
-        self.by_name.values_mut().flat_map(|topic| &mut topic.partitions)
+    pub fn all_partitions_mut(&mut self) -> impl Iterator<Item = ((TopicId, i32), &mut Partition)> {
+        self.by_name
+            .values_mut()
+            .flat_map(|Topic { id, partitions, .. }| (0..).map(|index| (*id, index)).zip(partitions))
     }
 
     pub fn check_new_name(&self, name: &str) -> Result<(), Refusal> {
@@ -83,7 +86,7 @@ impl Topics {
         self.created += 1;
         // Ids are predictable so that a run can be replayed. The prefix keeps clear of the few that Kafka reserves.
         let id = TopicId((0x5e4e1 << 100) | u128::from(self.created));
-        self.by_name.insert(name.to_owned(), Topic { id, config, partitions: Vec::new() });
+        self.by_name.insert(name.to_owned(), Topic { id, config: config.into(), partitions: Vec::new() });
         self.grow(name, placement, brokers);
         self.names.insert(id, name.to_owned());
         id
@@ -102,7 +105,7 @@ impl Topics {
             let message = format!("topic {name:?} has {} partitions, and {count} is no more", present.len());
             return Err(Refusal::new(ErrorCode::INVALID_PARTITIONS, message));
         }
-        let replicas = present[0].replicas.all().len();
+        let replicas = present[0].replicas.count();
         let usual = spread(count, Some(replicas as i16), brokers)?.split_off(present.len());
         let Some(chosen) = chosen else { return Ok(usual) };
         if chosen.len() != usual.len() || chosen[0].len() != replicas {
@@ -115,15 +118,15 @@ impl Topics {
     /// Adds partitions to a topic.
     pub fn grow(&mut self, name: &str, placement: &Placement, brokers: &Brokers) {
         if let Some(topic) = self.by_name.get_mut(name) {
-            let partition = |replicas: &Vec<_>| Partition::new(Replicas::new(replicas, |it| brokers.is_running(it)));
+            let partition = |replicas: &Vec<_>| Partition::new(Replicas::new(replicas, brokers), topic.config.clone());
             topic.partitions.extend(placement.iter().map(partition));
         }
     }
 
-    pub fn remove(&mut self, name: &str) -> Result<TopicId, ErrorCode> {
+    pub fn remove(&mut self, name: &str) -> Result<Topic, ErrorCode> {
         let topic = self.by_name.remove(name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
         self.names.remove(&topic.id);
-        Ok(topic.id)
+        Ok(topic)
     }
 }
 

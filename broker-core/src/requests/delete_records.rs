@@ -34,16 +34,15 @@ impl Handler for DeleteRecordsRequest {
 fn delete(topic: &str, index: i32, before: Offset, call: &Call, model: &mut Model) -> Result<Offset, ErrorCode> {
     let partition = model.topics.partition(topic, index)?;
     partition.check_leader(call.broker, LeaderEpoch::NONE)?;
-    let config = &model.topics.get(topic)?.config;
-    if config.compacted && !config.deletes {
+    if partition.config.compacted && !partition.config.deletes {
         return Err(ErrorCode::POLICY_VIOLATION);
     }
     let before = if before == Offset::NONE { partition.high_watermark() } else { before };
     if !(Offset(0)..=partition.high_watermark()).contains(&before) {
         return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
     }
-    model.logs_changed = true;
-    let partition = model.topics.partition_mut(topic, index)?;
-    partition.delete_before(before);
-    Ok(partition.log.start())
+    model.update_partition(topic, index, |partition, _| {
+        partition.delete_before(before);
+        partition.log.start()
+    })
 }

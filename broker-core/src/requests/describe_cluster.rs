@@ -1,6 +1,6 @@
 //! DescribeCluster, v0 to v2.
 //!
-//! Lists the running brokers, and from v2 the others too if asked. No listener leads to a controller.
+//! Lists the live brokers, and from v2 the others too if asked. No listener leads to a controller.
 
 use semel_protocol::ErrorCode;
 use semel_protocol::messages::*;
@@ -21,9 +21,9 @@ impl Handler for DescribeClusterRequest {
         let mut response =
             DescribeClusterResponse { throttle_time_ms: call.throttle_ms, error_code, ..Default::default() };
         if error_code == ErrorCode::NONE {
-            let listed = model.brokers.running();
+            let listed = model.brokers.listed_by(call.broker);
             response.cluster_id = CLUSTER_ID.to_owned();
-            response.controller_id = listed.first().copied().unwrap_or(call.broker);
+            response.controller_id = listed[0];
             let all = model.brokers.all().into_iter().map(|broker_id| {
                 let (host, port) = call.address_of(broker_id);
                 DescribeClusterBroker { broker_id, host, port, rack: None, is_fenced: !listed.contains(&broker_id) }

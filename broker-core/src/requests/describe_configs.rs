@@ -56,16 +56,19 @@ fn settings_of(asked: &DescribeConfigsResource, call: &Call, model: &Model) -> R
 fn broker_settings(call: &Call, model: &Model) -> Vec<Setting> {
     let settings = &model.settings;
     let replicas = settings.replication_factor.unwrap_or(default_replicas(&model.brokers));
-    let int = Kind::Int(0);
+    let (int, long) = (Kind::Int(0), Kind::Long(0));
     let own = [
         ("auto.create.topics.enable", Kind::Boolean, settings.auto_create_topics.to_string()),
+        ("broker.session.timeout.ms", int, settings.broker_session_timeout.as_millis().to_string()),
         ("default.replication.factor", int, replicas.to_string()),
         ("group.consumer.heartbeat.interval.ms", int, settings.consumer_heartbeat_interval.as_millis().to_string()),
         ("group.consumer.session.timeout.ms", int, settings.consumer_session_timeout.as_millis().to_string()),
         ("group.initial.rebalance.delay.ms", int, settings.initial_rebalance_delay.as_millis().to_string()),
         ("group.min.session.timeout.ms", int, settings.min_session_timeout.as_millis().to_string()),
+        ("log.retention.check.interval.ms", long, settings.retention_check_interval.as_millis().to_string()),
         ("node.id", int, call.broker.to_string()),
         ("num.partitions", int, settings.default_partitions.to_string()),
+        ("replica.lag.time.max.ms", long, settings.replica_lag_time_max.as_millis().to_string()),
     ];
     let own = own.map(|(name, kind, value)| Setting { name, kind, value, source: Source::Broker });
     settings.topic_defaults.settings().filter(|each| SHARED_WITH_TOPICS.contains(&each.name)).chain(own).collect()

@@ -35,7 +35,7 @@ impl Handler for DescribeTopicPartitionsRequest {
                 Ok(topic) => {
                     let mut rest = (0..).zip(&topic.partitions).skip(first as usize);
                     answer.topic_id = topic.id;
-                    answer.partitions = rest.by_ref().take(room).map(describe).collect();
+                    answer.partitions = rest.by_ref().take(room).map(|each| describe(each, model)).collect();
                     room -= answer.partitions.len();
                     let cursor = |(partition_index, _)| PartitionCursor { topic_name: name.into(), partition_index };
                     response.next_cursor = rest.next().map(cursor);
@@ -60,7 +60,10 @@ fn wanted<'a>(request: &'a DescribeTopicPartitionsRequest, topics: &'a Topics) -
     request.topics.iter().map(|topic| topic.name.as_str()).collect()
 }
 
-fn describe((partition_index, partition): (i32, &Partition)) -> DescribeTopicPartitionsResponsePartition {
+fn describe(
+    (partition_index, partition): (i32, &Partition),
+    model: &Model,
+) -> DescribeTopicPartitionsResponsePartition {
     DescribeTopicPartitionsResponsePartition {
         error_code: ErrorCode::NONE,
         partition_index,
@@ -68,8 +71,8 @@ fn describe((partition_index, partition): (i32, &Partition)) -> DescribeTopicPar
         leader_epoch: partition.epochs.current(),
         replica_nodes: partition.replicas.all(),
         isr_nodes: partition.replicas.in_sync(),
-        eligible_leader_replicas: Some(Vec::new()),
+        eligible_leader_replicas: Some(partition.replicas.eligible()),
         last_known_elr: Some(Vec::new()),
-        offline_replicas: partition.replicas.offline(),
+        offline_replicas: partition.replicas.offline(&model.brokers),
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! Waits until `min_bytes` are there, a partition has an error, or `max_wait_ms` passes. The first batch is returned
 //! whatever its size; after it the limits cut anywhere, even inside a batch. A read_committed fetch stops at the last
-//! stable offset and lists the aborted transactions that overlap it. From v11 a follower serves too, from v13 topics go
-//! by id, and from v16 a leadership error names the leader. From v7 a session lets requests and responses list
+//! stable offset and lists the aborted transactions that overlap it. From v11 a follower serves what it has, from v13 topics
+//! go by id, and from v16 a leadership error names the leader. From v7 a session lets requests and responses list
 //! only what has changed. From v12 a fetch whose last epoch does not reach its offset is told where that epoch ends. A
 //! throttled fetch is empty.
 
@@ -131,10 +131,11 @@ impl Reader<'_> {
         let check = if self.call.version >= 11 { Partition::check_replica } else { Partition::check_leader };
         check(partition, self.call.broker, asked.current_leader_epoch)?;
         let from = asked.fetch_offset;
+        let own_end = partition.replicas.end_of(self.call.broker).unwrap_or_default();
         let data = PartitionData {
             partition_index: asked.partition,
-            high_watermark: partition.high_watermark(),
-            last_stable_offset: partition.last_stable_offset(),
+            high_watermark: partition.high_watermark().min(own_end),
+            last_stable_offset: partition.last_stable_offset().min(own_end),
             log_start_offset: partition.log.start(),
             ..Default::default()
         };
@@ -150,7 +151,8 @@ impl Reader<'_> {
             return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
         }
         let limit = size(asked.partition_max_bytes).min(self.max_bytes.saturating_sub(self.bytes_read));
-        let excerpt = partition.log.read(from, partition.visible_end(self.isolation), limit, self.bytes_read == 0);
+        let until = partition.visible_end(self.isolation).min(own_end);
+        let excerpt = partition.log.read(from, until, limit, self.bytes_read == 0);
         self.bytes_read += excerpt.len;
         let aborted = || {
             let overlapping = (excerpt.len > 0).then(|| partition.transactions.aborted_in(from..excerpt.next_offset));

@@ -28,9 +28,12 @@ impl Handler for FindCoordinatorRequest {
 }
 
 fn find(key: String, key_type: i8, call: &Call, model: &Model) -> Coordinator {
+    let if_alive = |broker| {
+        Some(broker).filter(|it| model.brokers.get(*it).registered).ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)
+    };
     let found = call.attempt(|| match key_type {
-        GROUP => Ok(model.group_coordinators.of(&key)),
-        TRANSACTION => Ok(model.transaction_coordinators.of(&key)),
+        GROUP => if_alive(model.group_coordinators.of(&key)),
+        TRANSACTION => if_alive(model.transaction_coordinators.of(&key)),
         _ => Err(ErrorCode::INVALID_REQUEST),
     });
     let (host, port) = found.map_or((String::new(), -1), |broker| call.address_of(broker));

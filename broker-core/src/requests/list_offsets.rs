@@ -2,6 +2,7 @@
 //!
 //! "Latest" is the high watermark, or the last stable offset under read_committed. A search by time gives the first
 //! record at or after that time, and -1 if the reader may see none. There is no tiered storage to ask about.
+//! Until a new leader's high watermark reaches the start of its epoch, an answer that depends on it is an error.
 
 use semel_protocol::messages::*;
 use semel_protocol::{ErrorCode, Offset};
@@ -68,8 +69,12 @@ fn find(partition: &Partition, timestamp: i64, isolation: Isolation, version: i1
     let end = partition.visible_end(isolation);
     let untimed = |offset: Offset| Some(Found { offset, timestamp: -1 });
     let search = |timestamp| partition.log.find_time(timestamp).filter(|found| found.offset < end);
+    let is_unsure = partition.high_watermark() < partition.epochs.current_start();
+    let unsure = if version >= 5 { ErrorCode::OFFSET_NOT_AVAILABLE } else { ErrorCode::LEADER_NOT_AVAILABLE };
     Ok(match (timestamp, version) {
+        (0.., _) if is_unsure => Some(search(timestamp).ok_or(unsure)?),
         (0.., _) => search(timestamp),
+        (LATEST, _) if is_unsure => return Err(unsure),
         (LATEST, _) => untimed(end),
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => untimed(partition.log.start()),
         (MAX_TIMESTAMP, 7..) => partition.log.max_timestamp().and_then(search),

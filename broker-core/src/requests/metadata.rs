@@ -1,6 +1,6 @@
 //! Metadata, v1 to v13.
 //!
-//! Every broker knows the present state at once. Stopped brokers are left out, and a partition without a leader has
+//! Every broker knows the present state at once. Dead brokers are left out, and a partition without a leader has
 //! LEADER_NOT_AVAILABLE. Where both cluster and request allow it, an unknown topic is created; as on Kafka, the
 //! request that creates it still hears UNKNOWN_TOPIC_OR_PARTITION.
 
@@ -10,7 +10,7 @@ use semel_protocol::{BrokerId, ErrorCode};
 use super::{Call, Handler, Outcome, Target};
 use crate::model::partition::Partition;
 use crate::model::topics::{Topic, Topics};
-use crate::model::{CLUSTER_ID, Model};
+use crate::model::{Brokers, CLUSTER_ID, Model};
 
 impl Handler for MetadataRequest {
     fn targets(&self, _: &Call, topics: &Topics) -> Vec<Target> {
@@ -23,10 +23,10 @@ impl Handler for MetadataRequest {
         if let Some(error_code) = call.injected_among(&[ErrorCode::REBOOTSTRAP_REQUIRED]) {
             return Outcome::Reply(MetadataResponse { error_code, ..response });
         }
-        let running = model.brokers.running();
+        let listed = model.brokers.listed_by(call.broker);
         response.cluster_id = Some(CLUSTER_ID.to_owned());
-        response.controller_id = running.first().copied().unwrap_or(BrokerId::NONE);
-        for node_id in running {
+        response.controller_id = listed[0];
+        for node_id in listed {
             let (host, port) = call.address_of(node_id);
             response.brokers.push(MetadataResponseBroker { node_id, host, port, rack: None });
         }
@@ -61,7 +61,7 @@ fn name_of(asked: &MetadataRequestTopic, topics: &Topics) -> Result<String, Erro
 
 fn look_up(name: &str, may_create: bool, model: &mut Model) -> Result<MetadataResponseTopic, ErrorCode> {
     if let Ok(topic) = model.topics.get(name) {
-        return Ok(describe_topic(name, topic));
+        return Ok(describe_topic(name, topic, &model.brokers));
     }
     model.topics.check_new_name(name).map_err(|refusal| refusal.code)?;
     if may_create && model.settings.auto_create_topics {
@@ -71,19 +71,19 @@ fn look_up(name: &str, may_create: bool, model: &mut Model) -> Result<MetadataRe
     Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
 }
 
-fn describe_topic(name: &str, topic: &Topic) -> MetadataResponseTopic {
+fn describe_topic(name: &str, topic: &Topic, brokers: &Brokers) -> MetadataResponseTopic {
     MetadataResponseTopic {
         name: Some(name.to_owned()),
         topic_id: topic.id,
         partitions: (0..)
             .zip(&topic.partitions)
-            .map(|(index, partition)| describe_partition(index, partition))
+            .map(|(index, partition)| describe_partition(index, partition, brokers))
             .collect(),
         ..Default::default()
     }
 }
 
-fn describe_partition(partition_index: i32, partition: &Partition) -> MetadataResponsePartition {
+fn describe_partition(partition_index: i32, partition: &Partition, brokers: &Brokers) -> MetadataResponsePartition {
     MetadataResponsePartition {
         error_code: partition.leader().map_or(ErrorCode::LEADER_NOT_AVAILABLE, |_| ErrorCode::NONE),
         partition_index,
@@ -91,6 +91,6 @@ fn describe_partition(partition_index: i32, partition: &Partition) -> MetadataRe
         leader_epoch: partition.epochs.current(),
         replica_nodes: partition.replicas.all(),
         isr_nodes: partition.replicas.in_sync(),
-        offline_replicas: partition.replicas.offline(),
+        offline_replicas: partition.replicas.offline(brokers),
     }
 }

@@ -5,6 +5,9 @@
 //! are pending, that is NOT_ENOUGH_REPLICAS; from v12 the broker retries for 100 ms before CONCURRENT_TRANSACTIONS.
 //! With acks=0 there is no response, and any error closes the connection. From v10 a broker that does not lead names
 //! the one that does. From v13 topics go by id.
+//!
+//! With acks=all a batch is refused while the ISR is below `min.insync.replicas`. Otherwise the answer waits for the
+//! high watermark to pass it, for a change of leader, or for the request's timeout.
 
 use std::time::Duration;
 
@@ -12,12 +15,13 @@ use semel_protocol::codec::Compression;
 use semel_protocol::messages::*;
 use semel_protocol::{ErrorCode, LeaderEpoch, Offset};
 
-use super::{Call, Handler, Outcome, Target, Wake};
+use super::{Call, Handler, Outcome, Target, Wake, code_of};
 use crate::TransactionVersion;
-use crate::model::partition::{Appended, ValidBatch};
+use crate::model::partition::{Appended, Partition, Receipt, ValidBatch};
 use crate::model::topics::Topics;
 use crate::model::transaction::{Admission, Participant};
 use crate::model::{Model, Refusal, TopicPartition};
+use crate::time::{Time, millis};
 
 const REGISTRATION_BACKOFF: Duration = Duration::from_millis(20);
 const REGISTRATION_RETRIES: u8 = 5;
@@ -32,17 +36,14 @@ impl Handler for ProduceRequest {
     }
 
     fn serve(self, call: &Call, model: &mut Model) -> Outcome<ProduceResponse> {
-        let answer_topic = |topic: &TopicProduceData| TopicProduceResponse {
-            name: topic.name.clone(),
-            topic_id: topic.topic_id,
-            partition_responses: topic
-                .partition_data
-                .iter()
-                .map(|data| answer(&self, topic, data, call, model))
-                .collect(),
+        let attempt_topic = |topic: &TopicProduceData| {
+            let name = name_of(topic, call, &model.topics);
+            Vec::from_iter(
+                topic.partition_data.iter().map(|data| Write::attempt(&self, name.clone(), data, call, model)),
+            )
         };
-        let responses = self.topic_data.iter().map(answer_topic).collect();
-        conclude(self, responses, REGISTRATION_RETRIES, call, model)
+        let writes = self.topic_data.iter().flat_map(attempt_topic).collect();
+        await_markers(self, writes, REGISTRATION_RETRIES, call, model)
     }
 }
 
@@ -50,68 +51,107 @@ fn name_of(topic: &TopicProduceData, call: &Call, topics: &Topics) -> Result<Str
     topics.resolve(call.version >= 13, &topic.name, topic.topic_id)
 }
 
-fn conclude(
+/// How far one partition's batch has come.
+struct Write {
+    topic: Result<String, ErrorCode>,
+    response: PartitionProduceResponse,
+    awaited: Option<Receipt>,
+}
+
+impl Write {
+    fn attempt(
+        request: &ProduceRequest,
+        topic: Result<String, ErrorCode>,
+        data: &PartitionProduceData,
+        call: &Call,
+        model: &mut Model,
+    ) -> Self {
+        let mut response =
+            PartitionProduceResponse { index: data.index, base_offset: Offset::NONE, ..Default::default() };
+        let name = topic.as_deref().map_err(|code| Refusal::from(*code));
+        let result =
+            name.and_then(|name| call.attempt_on(name, Some(data.index), || append(request, name, data, call, model)));
+        (response.error_code, response.error_message) = Refusal::report(&result);
+        let awaited = result.ok().map(|(Appended { base_offset, log_append_time }, receipt)| {
+            response.base_offset = base_offset;
+            response.log_append_time_ms = log_append_time.map_or(-1, |time| time.0);
+            receipt
+        });
+        Self { topic, response, awaited: awaited.filter(|_| request.acks == -1) }
+    }
+
+    fn awaits_markers(&self) -> bool {
+        self.response.error_code == ErrorCode::CONCURRENT_TRANSACTIONS
+    }
+
+    fn partition<'a>(&self, model: &'a Model) -> Result<&'a Partition, ErrorCode> {
+        model.topics.partition(self.topic.as_ref().map_err(|code| *code)?, self.response.index)
+    }
+
+    fn check_replication(&mut self, deadline: Time, model: &Model) {
+        let Some(receipt) = self.awaited else { return };
+        let outcome = self.partition(model).map_or_else(|code| Some(Err(code)), |found| found.outcome_of(receipt));
+        if let Some(outcome) = outcome.or((model.now >= deadline).then_some(Err(ErrorCode::REQUEST_TIMED_OUT))) {
+            (self.response.error_code, self.awaited) = (code_of(&outcome), None);
+        }
+    }
+
+    fn into_response(mut self, model: &Model) -> PartitionProduceResponse {
+        let Ok(partition) = self.partition(model) else { return self.response };
+        if self.response.error_code != ErrorCode::NOT_LEADER_OR_FOLLOWER {
+            self.response.log_start_offset = partition.log.start();
+        } else if let Some(leader_id) = partition.leader() {
+            self.response.current_leader = LeaderIdAndEpoch { leader_id, leader_epoch: partition.epochs.current() };
+        }
+        self.response
+    }
+}
+
+fn await_markers(
     request: ProduceRequest,
-    mut responses: Vec<TopicProduceResponse>,
+    mut writes: Vec<Write>,
     retries: u8,
     call: &Call,
     model: &Model,
 ) -> Outcome<ProduceResponse> {
-    let partitions = || responses.iter().flat_map(|topic| &topic.partition_responses);
-    if retries > 0 && call.injections.is_empty() && partitions().any(awaits_markers) {
-        return Outcome::wait(Wake::At(model.now.after(REGISTRATION_BACKOFF)), move |call, model| {
-            retry(&request, &mut responses, call, model);
-            conclude(request, responses, retries - 1, call, model)
-        });
+    if retries == 0 || !call.injections.is_empty() || !writes.iter().any(Write::awaits_markers) {
+        let deadline = model.now.after(millis(request.timeout_ms));
+        return await_replicas(request, writes, deadline, call, model);
+    }
+    Outcome::wait(Wake::At(model.now.after(REGISTRATION_BACKOFF)), move |call, model| {
+        let all = request.topic_data.iter().flat_map(|topic| &topic.partition_data).zip(&mut writes);
+        for (data, write) in all.filter(|(_, write)| write.awaits_markers()) {
+            *write = Write::attempt(&request, write.topic.clone(), data, call, model);
+        }
+        await_markers(request, writes, retries - 1, call, model)
+    })
+}
+
+fn await_replicas(
+    request: ProduceRequest,
+    mut writes: Vec<Write>,
+    deadline: Time,
+    call: &Call,
+    model: &Model,
+) -> Outcome<ProduceResponse> {
+    writes.iter_mut().for_each(|write| write.check_replication(deadline, model));
+    if writes.iter().any(|write| write.awaited.is_some()) {
+        let wake = Wake::LogChangeOr(deadline);
+        return Outcome::wait(wake, move |call, model| await_replicas(request, writes, deadline, call, model));
     }
     if request.acks == 0 {
-        let succeeded = partitions().all(|partition| partition.error_code == ErrorCode::NONE);
+        let succeeded = writes.iter().all(|write| write.response.error_code == ErrorCode::NONE);
         return if succeeded { Outcome::Silence } else { Outcome::Disconnect };
     }
-    let node_endpoints = call.endpoints_of(partitions().map(|partition| partition.current_leader.leader_id));
-    Outcome::Reply(ProduceResponse { responses, throttle_time_ms: call.throttle_ms, node_endpoints })
-}
-
-fn awaits_markers(response: &PartitionProduceResponse) -> bool {
-    response.error_code == ErrorCode::CONCURRENT_TRANSACTIONS
-}
-
-fn retry(request: &ProduceRequest, responses: &mut [TopicProduceResponse], call: &Call, model: &mut Model) {
-    for (topic, responses) in request.topic_data.iter().zip(responses) {
-        for (data, response) in topic.partition_data.iter().zip(&mut responses.partition_responses) {
-            if awaits_markers(response) {
-                *response = answer(request, topic, data, call, model);
-            }
-        }
-    }
-}
-
-fn answer(
-    request: &ProduceRequest,
-    topic: &TopicProduceData,
-    data: &PartitionProduceData,
-    call: &Call,
-    model: &mut Model,
-) -> PartitionProduceResponse {
-    let mut response = PartitionProduceResponse { index: data.index, base_offset: Offset::NONE, ..Default::default() };
-    let name = match name_of(topic, call, &model.topics) {
-        Ok(name) => name,
-        Err(error_code) => return PartitionProduceResponse { error_code, ..response },
+    let mut answers = writes.into_iter().map(|write| write.into_response(model));
+    let answer_topic = |TopicProduceData { name, topic_id, partition_data }| {
+        let partition_responses = answers.by_ref().take(partition_data.len()).collect();
+        TopicProduceResponse { name, topic_id, partition_responses }
     };
-    match call.attempt_on(&name, Some(data.index), || append(request, &name, data, call, model)) {
-        Ok(Appended { base_offset, log_append_time }) => {
-            response.base_offset = base_offset;
-            response.log_append_time_ms = log_append_time.map_or(-1, |time| time.0);
-        }
-        Err(Refusal { code, message }) => (response.error_code, response.error_message) = (code, message),
-    }
-    let Ok(partition) = model.topics.partition(&name, data.index) else { return response };
-    if response.error_code != ErrorCode::NOT_LEADER_OR_FOLLOWER {
-        response.log_start_offset = partition.log.start();
-    } else if let Some(leader_id) = partition.leader() {
-        response.current_leader = LeaderIdAndEpoch { leader_id, leader_epoch: partition.epochs.current() };
-    }
-    response
+    let responses: Vec<_> = request.topic_data.into_iter().map(answer_topic).collect();
+    let partitions = responses.iter().flat_map(|topic| &topic.partition_responses);
+    let node_endpoints = call.endpoints_of(partitions.map(|partition| partition.current_leader.leader_id));
+    Outcome::Reply(ProduceResponse { responses, throttle_time_ms: call.throttle_ms, node_endpoints })
 }
 
 fn append(
@@ -120,18 +160,16 @@ fn append(
     data: &PartitionProduceData,
     call: &Call,
     model: &mut Model,
-) -> Result<Appended, Refusal> {
+) -> Result<(Appended, Receipt), Refusal> {
     if !(-1..=1).contains(&request.acks) {
         return Err(ErrorCode::INVALID_REQUIRED_ACKS.into());
     }
     let partition = model.topics.partition(topic, data.index)?;
     partition.check_leader(call.broker, LeaderEpoch::NONE)?;
-    let config = &model.topics.get(topic)?.config;
-    let needed = config.min_insync_replicas.min(partition.replicas.all().len());
-    if request.acks == -1 && partition.replicas.in_sync().len() < needed {
+    if request.acks == -1 && !partition.has_enough_in_sync() {
         return Err(ErrorCode::NOT_ENOUGH_REPLICAS.into());
     }
-    let batch = ValidBatch::new(data.records.clone().unwrap_or_default(), config, model.now)?;
+    let batch = ValidBatch::new(data.records.clone().unwrap_or_default(), &partition.config, model.now)?;
     if batch.header.compression == Compression::Zstd && call.version < 7 {
         return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE.into());
     }
@@ -140,9 +178,12 @@ fn append(
         admit(request, &batch, TopicPartition::new(topic, data.index), call, model)?;
     }
     let must_start_at_zero = is_transactional && protocol(call) == TransactionVersion::V2;
-    let appended = model.topics.partition_mut(topic, data.index)?.append(batch, must_start_at_zero, model.now)?;
-    model.logs_changed = true;
-    Ok(appended)
+    let count = i64::from(batch.header.record_count);
+    let written = model.update_partition(topic, data.index, |partition, now| {
+        let appended = partition.append(batch, must_start_at_zero, now);
+        appended.map(|appended| (appended, partition.receipt(Offset(appended.base_offset.0 + count))))
+    });
+    Ok(written??)
 }
 
 fn admit(
@@ -158,6 +199,11 @@ fn admit(
     // The coordinator is not asked again, so a late write can slip in between the decision and the marker.
     if model.topics.partition(&target.topic, target.partition)?.is_in_transaction(producer, model.now)? {
         return Ok(());
+    }
+    let parties = [call.broker, model.transaction_coordinators.of(transactional_id)];
+    if model.settings.release.verifies_transactions() && parties.iter().any(|it| !model.brokers.get(*it).is_connected())
+    {
+        return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
     }
     let participant = Participant::Partition(target);
     match model.admit(Admission {

@@ -17,18 +17,23 @@ impl EpochHistory {
         self.current.0
     }
 
-    /// An epoch in which nothing was written is forgotten.
+    pub fn current_start(&self) -> Offset {
+        self.current.1
+    }
+
+    /// Begins an epoch. One in which nothing was written, or of which truncation left nothing, is forgotten.
     pub fn bump(&mut self, log_end: Offset) {
-        if self.current.1 < log_end {
-            self.past.push(self.current);
-        }
+        self.past.push(self.current);
+        self.past.retain(|(_, start)| *start < log_end);
         self.current = (LeaderEpoch(self.current().0 + 1), log_end);
     }
 
-    /// Begins an epoch at the new end of a log that has lost its tail.
-    pub fn bump_after_truncation(&mut self, log_end: Offset) {
-        self.past.retain(|(_, start)| *start < log_end);
-        self.bump(log_end);
+    /// Forgets the epochs that ended by the log's start. As in Kafka, the one that spans it then begins there.
+    pub fn discard_before(&mut self, log_start: Offset) {
+        let ended = self.entries().skip(1).take_while(|(_, start)| *start <= log_start).count();
+        self.past.drain(..ended);
+        let (_, start) = self.past.first_mut().unwrap_or(&mut self.current);
+        *start = log_start.max(*start);
     }
 
     pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {

@@ -1,36 +1,17 @@
-//! A partition's batches, in offset order.
+//! A partition's batches, in offset order, and the segments that they fall into.
 
 use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::Duration;
 
 use bytes::Bytes;
-use semel_protocol::batch::{Batch, BatchError, BatchHeader, Batches, HEADER_LEN, RecordSpan, assign_position};
-use semel_protocol::codec::{Compression, Decompressor};
+use semel_protocol::batch::{BatchHeader, RecordSpan, assign_position};
 use semel_protocol::{LeaderEpoch, Offset};
 
-/// The most that one batch may decompress to.
-const MAX_RECORDS_BYTES: usize = 256 << 20;
-
-/// A batch's records, decompressed and checked.
-pub(crate) fn read_records(batch: &Batch) -> Result<(Bytes, Vec<RecordSpan>), BatchError> {
-    let records = batch.records(&mut Decompressor::default(), MAX_RECORDS_BYTES)?;
-    let mut cursor = batch.cursor();
-    let spans = std::iter::from_fn(|| cursor.next(&records)).collect::<Result<_, _>>()?;
-    Ok((records, spans))
-}
-
-#[derive(Debug)]
-pub(crate) struct Entry {
-    pub bytes: Bytes,
-    /// `None` for bytes that a test planted and that are no batch. They take one offset.
-    pub header: Option<BatchHeader>,
-    pub next_offset: Offset,
-}
-
-impl Entry {
-    pub fn batch(&self) -> Option<Batch> {
-        Batches::new(self.bytes.clone()).next()?.ok()
-    }
-}
+use super::entry::Entry;
+use super::segment::Segment;
+use crate::model::TopicConfig;
+use crate::time::Time;
 
 /// A stretch of the log, as slices of its batches. The last may be cut short.
 #[derive(Debug, Default)]
@@ -50,13 +31,19 @@ pub(crate) struct Found {
 #[derive(Debug)]
 pub(crate) struct Log {
     entries: VecDeque<Entry>,
+    closed: VecDeque<Segment>,
+    /// The segment that takes appends.
+    active: Segment,
     start: Offset,
     end: Offset,
+    /// What lies below this has been compacted.
+    pub(super) clean_below: Offset,
 }
 
 impl Log {
     pub fn new() -> Self {
-        Self { entries: VecDeque::new(), start: Offset(0), end: Offset(0) }
+        let ((entries, closed), zero) = (Default::default(), Offset(0));
+        Self { entries, closed, active: Segment::holding(zero, []), start: zero, end: zero, clean_below: zero }
     }
 
     pub fn start(&self) -> Offset {
@@ -71,19 +58,47 @@ impl Log {
         self.entries.iter()
     }
 
+    pub fn size(&self) -> usize {
+        self.segments().map(|(segment, _)| segment.bytes).sum()
+    }
+
+    pub fn segment_bases(&self) -> Vec<Offset> {
+        self.segments().map(|(segment, _)| segment.base).collect()
+    }
+
     /// Gives at least a header's worth of bytes the next offsets, and returns the first.
-    pub fn append(&mut self, mut bytes: Vec<u8>, header: Option<BatchHeader>, leader_epoch: LeaderEpoch) -> Offset {
+    pub(super) fn append(
+        &mut self,
+        mut bytes: Vec<u8>,
+        header: Option<BatchHeader>,
+        leader_epoch: LeaderEpoch,
+        config: &TopicConfig,
+        now: Time,
+    ) -> Offset {
         let base_offset = self.end;
         assign_position(&mut bytes, base_offset, leader_epoch);
         let header = header.map(|header| BatchHeader { base_offset, leader_epoch, ..header });
-        self.end = Offset(base_offset.0 + header.map_or(0, |header| i64::from(header.last_offset_delta)) + 1);
-        self.entries.push_back(Entry { bytes: bytes.into(), header, next_offset: self.end });
+        let next_offset = Offset(base_offset.0 + header.map_or(0, |header| i64::from(header.last_offset_delta)) + 1);
+        let entry = Entry { bytes: bytes.into(), header, base_offset, next_offset, appended_at: now };
+        if self.active.must_roll_for(&entry, config) {
+            self.roll();
+        }
+        self.active.add(&entry);
+        self.entries.push_back(entry);
+        self.end = next_offset;
         base_offset
+    }
+
+    /// Closes the active segment, unless it is empty.
+    pub fn roll(&mut self) {
+        if self.active.base < self.end {
+            self.closed.push_back(std::mem::replace(&mut self.active, Segment::holding(self.end, [])));
+        }
     }
 
     /// Reads from the batch that holds `from` up to `until`, cutting at `max_bytes` wherever that falls.
     pub fn read(&self, from: Offset, until: Offset, max_bytes: usize, at_least_one: bool) -> Excerpt {
-        let mut wanted = self.entries.range(self.index_of(from)..).take_while(|e| e.next_offset <= until).peekable();
+        let mut wanted = self.entries_in(from..until).peekable();
         let mut excerpt = Excerpt::default();
         let limit = match wanted.peek().map(|first| first.bytes.len()) {
             Some(first) if first <= max_bytes || at_least_one => max_bytes.max(first),
@@ -103,45 +118,110 @@ impl Log {
 
     /// The first record stamped `timestamp` or later.
     pub fn find_time(&self, timestamp: i64) -> Option<Found> {
-        let is_candidate = |header: BatchHeader| header.max_timestamp >= timestamp;
-        self.entries.iter().filter(|entry| entry.header.is_some_and(is_candidate)).find_map(|entry| {
-            let batch = entry.batch()?;
-            let header = batch.header();
+        let segments = self.segments().filter(|(segment, _)| segment.max_timestamp >= timestamp);
+        let entries = segments.flat_map(|(segment, end)| self.entries_in(segment.base..end));
+        entries.filter(|entry| entry.max_timestamp() >= timestamp).find_map(|entry| {
+            let (header, _, spans) = entry.records()?;
             let locate = |span: RecordSpan| Found {
                 offset: header.offset_at(span.offset_delta),
                 timestamp: header.timestamp_at(span.timestamp_delta),
             };
-            let (_, spans) = read_records(&batch).ok()?;
             spans.into_iter().map(locate).find(|found| found.timestamp >= timestamp && found.offset >= self.start)
         })
     }
 
     pub fn max_timestamp(&self) -> Option<i64> {
-        self.entries.iter().filter_map(|entry| Some(entry.header?.max_timestamp)).max()
+        self.segments().map(|(segment, _)| segment.max_timestamp).max()
+    }
+
+    /// Where the log ended `delay` ago.
+    pub(super) fn end_delayed_by(&self, delay: Duration, now: Time) -> Offset {
+        if delay.is_zero() {
+            return self.end;
+        }
+        let arrived = self.entries.partition_point(|entry| entry.appended_at.after(delay) <= now);
+        self.entries.get(arrived).map_or(self.end, |entry| entry.base_offset)
+    }
+
+    /// When the first batch from `offset` on was appended.
+    pub(super) fn appended_at(&self, offset: Offset) -> Option<Time> {
+        (offset < self.end).then(|| self.entries.get(self.index_of(offset)))?.map(|entry| entry.appended_at)
+    }
+
+    /// Each segment, with the offset after it.
+    pub(super) fn segments(&self) -> impl Iterator<Item = (&Segment, Offset)> {
+        let all = self.closed.iter().chain([&self.active]);
+        all.clone().zip(all.skip(1).map(|next| next.base).chain([self.end]))
+    }
+
+    /// The batches that end within `range`, the one that holds its start included.
+    pub(super) fn entries_in(&self, range: Range<Offset>) -> impl Iterator<Item = &Entry> {
+        self.entries.range(self.index_of(range.start)..).take_while(move |entry| entry.next_offset <= range.end)
     }
 
     /// Moves the start up. A batch that straddles it stays whole.
-    pub fn delete_before(&mut self, offset: Offset) {
-        self.start = offset.clamp(self.start, self.end);
+    pub(super) fn delete_before(&mut self, offset: Offset) {
+        if offset.min(self.end) <= self.start {
+            return;
+        }
+        self.start = offset.min(self.end);
         self.entries.drain(..self.index_of(self.start));
+        if self.start == self.end {
+            self.roll();
+        }
+        let gone = self.segments().take(self.closed.len()).take_while(|(_, end)| *end <= self.start).count();
+        self.closed.drain(..gone);
+        self.measure_segment_of(self.start);
     }
 
-    /// Drops the batch that holds `offset`, and all after it.
-    pub fn truncate(&mut self, offset: Offset) {
-        self.entries.truncate(self.index_of(offset));
-        self.end = self.entries.back().map_or(self.start, |last| last.next_offset);
+    /// Removes and returns the batch that holds `offset`, and all after it.
+    pub(super) fn truncate(&mut self, offset: Offset) -> VecDeque<Entry> {
+        let dropped = self.entries.split_off(self.index_of(offset));
+        if let Some(first) = dropped.front() {
+            self.end = first.base_offset.min(offset).max(self.start);
+            self.clean_below = self.clean_below.min(self.end);
+            while self.active.base > self.end
+                && let Some(earlier) = self.closed.pop_back()
+            {
+                self.active = earlier;
+            }
+            self.measure_segment_of(self.end);
+        }
+        dropped
     }
 
     /// Removes every record of the batch that holds `offset`, and keeps its header. `None` if there is no such batch.
-    pub fn empty_batch(&mut self, offset: Offset) -> Option<()> {
+    pub(super) fn empty_batch(&mut self, offset: Offset) -> Option<()> {
         let index = self.index_of(offset);
-        let entry = self.entries.get_mut(index)?;
-        let header = entry.header.filter(|header| header.base_offset <= offset)?;
-        let header = BatchHeader { record_count: 0, compression: Compression::None, base_timestamp: -1, ..header };
-        let mut bytes = vec![0; HEADER_LEN];
-        header.seal(&mut bytes);
-        (entry.bytes, entry.header) = (bytes.into(), Some(header));
+        self.entries.get_mut(index).filter(|entry| entry.header.is_some() && entry.base_offset <= offset)?.empty();
+        self.measure_segment_of(offset);
         Some(())
+    }
+
+    /// Lets `keep` change or drop each batch of the closed segments below `until`, and joins those that then fit.
+    pub(super) fn rewrite(&mut self, until: Offset, segment_bytes: usize, mut keep: impl FnMut(&mut Entry) -> bool) {
+        self.entries.retain_mut(|entry| entry.next_offset > until || keep(entry));
+        let mut joined = VecDeque::<Segment>::new();
+        for (&old, end) in self.segments().take(self.closed.len()) {
+            if end > until {
+                joined.push_back(old);
+                continue;
+            }
+            let cleaned = Segment::holding(old.base, self.entries_in(old.base..end));
+            match joined.back_mut().filter(|last| last.bytes + cleaned.bytes <= segment_bytes) {
+                Some(last) => self.entries_in(old.base..end).for_each(|entry| last.add(entry)),
+                None => joined.push_back(cleaned),
+            }
+        }
+        self.closed = joined;
+        self.clean_below = self.clean_below.max(until);
+    }
+
+    fn measure_segment_of(&mut self, offset: Offset) {
+        let found = self.segments().enumerate().take_while(|(_, (segment, _))| segment.base <= offset).last();
+        let Some((index, (&Segment { base, .. }, end))) = found else { return };
+        let measured = Segment::holding(base, self.entries_in(base..end));
+        *self.closed.get_mut(index).unwrap_or(&mut self.active) = measured;
     }
 
     fn index_of(&self, offset: Offset) -> usize {

@@ -1,27 +1,35 @@
 //! A partition: its replicas, its log, and the producers and transactions that write to it.
 
+mod compaction;
+mod entry;
 mod epochs;
 mod log;
 mod producers;
 mod replicas;
+mod replication;
+mod retention;
+mod segment;
 mod transactions;
 mod validate;
 
 use std::cmp::Ordering;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use semel_protocol::batch::{BatchHeader, Batches, control_batch};
 use semel_protocol::{BrokerId, ErrorCode, LeaderEpoch, Offset, ProducerId};
 
+pub(crate) use self::entry::read_records;
 use self::epochs::EpochHistory;
-use self::log::{Entry, Log};
-pub(crate) use self::log::{Excerpt, Found, read_records};
+use self::log::Log;
+pub(crate) use self::log::{Excerpt, Found};
 pub(crate) use self::producers::Appended;
 use self::producers::{Producers, Sequences};
 pub(crate) use self::replicas::Replicas;
+pub(crate) use self::replication::Receipt;
 use self::transactions::TransactionIndex;
 pub(crate) use self::validate::ValidBatch;
-use super::{Decision, Marker, Producer};
+use super::{Decision, Marker, Producer, TopicConfig};
 use crate::time::Time;
 
 /// How far a reader may see.
@@ -39,7 +47,9 @@ impl Isolation {
 
 #[derive(Debug)]
 pub(crate) struct Partition {
+    pub config: Arc<TopicConfig>,
     pub replicas: Replicas,
+    high_watermark: Offset,
     pub log: Log,
     pub epochs: EpochHistory,
     pub producers: Producers,
@@ -47,9 +57,11 @@ pub(crate) struct Partition {
 }
 
 impl Partition {
-    pub fn new(replicas: Replicas) -> Self {
+    pub fn new(replicas: Replicas, config: Arc<TopicConfig>) -> Self {
         Self {
+            config,
             replicas,
+            high_watermark: Offset(0),
             log: Log::new(),
             epochs: EpochHistory::new(),
             producers: Producers::default(),
@@ -62,7 +74,7 @@ impl Partition {
     }
 
     pub fn high_watermark(&self) -> Offset {
-        self.log.end()
+        self.high_watermark
     }
 
     pub fn last_stable_offset(&self) -> Offset {
@@ -79,7 +91,7 @@ impl Partition {
 
     /// Checks that `asked` holds a replica, and that the client's idea of the leader epoch, if it has one, is right.
     pub fn check_replica(&self, asked: BrokerId, epoch: LeaderEpoch) -> Result<(), ErrorCode> {
-        if !self.replicas.contains(asked) {
+        if self.replicas.end_of(asked).is_none() {
             return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
         }
         match epoch.cmp(&self.epochs.current()) {
@@ -127,17 +139,12 @@ impl Partition {
         let mut reader = Batches::new(bytes.clone());
         let batches: Vec<_> = reader.by_ref().map_while(Result::ok).collect();
         if reader.remaining() > 0 {
-            self.log.append(bytes.into(), None, self.epochs.current());
+            self.store(bytes.into(), None, now);
             return;
         }
         for batch in batches {
             self.write(batch.bytes().to_vec(), *batch.header(), batch.marker().ok().flatten(), now);
         }
-    }
-
-    pub fn delete_before(&mut self, offset: Offset) {
-        self.log.delete_before(offset);
-        self.transactions.discard_before(self.log.start());
     }
 
     /// Compaction empties an abort marker only after the records that it cancels, and then stops listing it.
@@ -153,65 +160,40 @@ impl Partition {
         self.log.empty_batch(offset)
     }
 
-    pub fn move_leader(&mut self, to: BrokerId) {
-        self.replicas.lead(to);
-        self.epochs.bump(self.log.end());
-    }
-
-    /// Elects a replica whose log ends before `lost_from`. It knows of producers only what is left in that log.
-    pub fn elect_unclean(&mut self, to: BrokerId, lost_from: Offset, now: Time) {
-        self.log.truncate(lost_from);
-        (self.producers, self.transactions) = Default::default();
-        let marker = |entry: &Entry| entry.batch()?.marker().ok().flatten();
-        let kept: Vec<_> = self.log.entries().filter_map(|entry| Some((entry.header?, marker(entry)))).collect();
-        for (header, decision) in kept {
-            self.note(header, decision, now);
-        }
-        self.replicas.lead(to);
-        self.epochs.bump_after_truncation(self.log.end());
-    }
-
-    pub fn handle_broker_running(&mut self, broker: BrokerId, running: bool) {
-        let before = self.leader();
-        if !running {
-            self.replicas.lose_memory(broker, self.log.end());
-        }
-        self.replicas.set_running(broker, running);
-        if self.leader() != before {
-            self.epochs.bump(self.log.end());
-        }
-    }
-
-    /// A restart too quick for anyone else to take over.
-    pub fn handle_broker_restart(&mut self, broker: BrokerId) {
-        self.replicas.lose_memory(broker, self.log.end());
-        if self.leader() == Some(broker) {
-            self.epochs.bump(self.log.end());
-        }
-    }
-
     fn write(&mut self, bytes: Vec<u8>, header: BatchHeader, decision: Option<Decision>, now: Time) -> Appended {
-        let base_offset = self.log.append(bytes, Some(header), self.epochs.current());
-        self.note(BatchHeader { base_offset, ..header }, decision, now)
+        let base_offset = self.store(bytes, Some(header), now);
+        note(&mut self.producers, &mut self.transactions, BatchHeader { base_offset, ..header }, decision, now)
     }
 
-    /// Brings producers and transactions up to date with a batch of the log.
-    fn note(&mut self, header: BatchHeader, decision: Option<Decision>, now: Time) -> Appended {
-        let base_offset = header.base_offset;
-        let log_append_time = header.log_append_time.then_some(Time(header.max_timestamp));
-        let appended = Appended { base_offset, log_append_time };
-        let producer = Producer::of(&header);
-        if let Some(decision) = decision {
-            self.producers.record_marker(producer, now);
-            self.transactions.record_marker(producer.id, decision, base_offset);
-        } else if let Some(sequences) = sequences_of(&header) {
-            self.producers.record_batch(producer, sequences, appended, now);
-            if header.transactional {
-                self.transactions.record_batch(producer.id, base_offset);
-            }
-        }
-        appended
+    fn store(&mut self, bytes: Vec<u8>, header: Option<BatchHeader>, now: Time) -> Offset {
+        let base_offset = self.log.append(bytes, header, self.epochs.current(), &self.config, now);
+        self.replicas.note_append(self.log.end());
+        base_offset
     }
+}
+
+/// Brings producers and transactions up to date with a batch of the log.
+fn note(
+    producers: &mut Producers,
+    transactions: &mut TransactionIndex,
+    header: BatchHeader,
+    decision: Option<Decision>,
+    now: Time,
+) -> Appended {
+    let base_offset = header.base_offset;
+    let log_append_time = header.log_append_time.then_some(Time(header.max_timestamp));
+    let appended = Appended { base_offset, log_append_time };
+    let producer = Producer::of(&header);
+    if let Some(decision) = decision {
+        producers.record_marker(producer, now);
+        transactions.record_marker(producer.id, decision, base_offset);
+    } else if let Some(sequences) = sequences_of(&header) {
+        producers.record_batch(producer, sequences, appended, now);
+        if header.transactional {
+            transactions.record_batch(producer.id, base_offset);
+        }
+    }
+    appended
 }
 
 fn sequences_of(header: &BatchHeader) -> Option<Sequences> {

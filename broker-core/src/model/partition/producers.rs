@@ -1,8 +1,9 @@
 //! What a partition remembers of each producer: its epoch and its last few batches.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
+use semel_protocol::batch::BatchHeader;
 use semel_protocol::{ErrorCode, Offset, ProducerEpoch, ProducerId, Sequence};
 
 use crate::model::Producer;
@@ -90,6 +91,24 @@ impl Producers {
 
     pub fn record_marker(&mut self, by: Producer, now: Time) {
         self.touch(by, now);
+    }
+
+    /// Whether this is the batch from which its producer's state would be read back, so that its header must stay.
+    pub fn is_last_batch(&self, header: &BatchHeader, now: Time) -> bool {
+        self.entry(header.producer_id, now).is_some_and(|entry| match entry.batches.back() {
+            Some((_, at)) => at.base_offset == header.base_offset,
+            None => header.control && header.producer_epoch == entry.epoch,
+        })
+    }
+
+    /// Takes what `rebuilt` knows in place of what is known of these producers.
+    pub fn replace(&mut self, ids: &BTreeSet<ProducerId>, rebuilt: Self) {
+        self.entries.retain(|id, _| !ids.contains(id));
+        self.entries.extend(rebuilt.entries);
+    }
+
+    pub fn expire(&mut self, now: Time) {
+        self.entries.retain(|_, entry| now < entry.active_at.after(EXPIRY));
     }
 
     pub fn forget_all(&mut self) {

@@ -1,6 +1,6 @@
 //! The transactions that are open on a partition, and those that were aborted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use semel_protocol::{Offset, ProducerId};
@@ -11,7 +11,7 @@ use crate::model::Decision;
 pub(crate) struct Aborted {
     pub producer: ProducerId,
     pub first_offset: Offset,
-    marker_offset: Offset,
+    pub marker_offset: Offset,
     /// No transaction that was aborted later starts below this, which ends a search early.
     stable_below: Offset,
 }
@@ -19,6 +19,8 @@ pub(crate) struct Aborted {
 #[derive(Debug, Default)]
 pub(crate) struct TransactionIndex {
     open: BTreeMap<ProducerId, Offset>,
+    /// The marker and first offset of each transaction whose marker is not yet below the high watermark.
+    unreplicated: Vec<(Offset, Offset)>,
     /// In the order of their markers.
     aborted: Vec<Aborted>,
 }
@@ -34,7 +36,7 @@ impl TransactionIndex {
     }
 
     pub fn first_unstable_offset(&self) -> Option<Offset> {
-        self.open.values().min().copied()
+        self.open.values().chain(self.unreplicated.iter().map(|(_, first_offset)| first_offset)).min().copied()
     }
 
     pub fn record_batch(&mut self, producer: ProducerId, base_offset: Offset) {
@@ -43,10 +45,24 @@ impl TransactionIndex {
 
     /// A marker without data leaves no entry.
     pub fn record_marker(&mut self, producer: ProducerId, decision: Decision, marker_offset: Offset) {
-        if let (Some(first_offset), Decision::Abort) = (self.open.remove(&producer), decision) {
-            let stable_below = self.first_unstable_offset().unwrap_or(marker_offset);
+        let Some(first_offset) = self.open.remove(&producer) else { return };
+        self.unreplicated.push((marker_offset, first_offset));
+        if decision == Decision::Abort {
+            let stable_below = self.open.values().min().copied().unwrap_or(marker_offset);
             self.aborted.push(Aborted { producer, first_offset, marker_offset, stable_below });
         }
+    }
+
+    pub fn note_high_watermark(&mut self, high_watermark: Offset) {
+        self.unreplicated.retain(|(marker_offset, _)| *marker_offset >= high_watermark);
+    }
+
+    /// Forgets the markers from `log_end` on. For these producers, `rebuilt` knows what is open.
+    pub fn roll_back(&mut self, log_end: Offset, producers: &BTreeSet<ProducerId>, rebuilt: Self) {
+        self.unreplicated.retain(|(marker_offset, _)| *marker_offset < log_end);
+        self.aborted.retain(|aborted| aborted.marker_offset < log_end);
+        self.open.retain(|producer, _| !producers.contains(producer));
+        self.open.extend(rebuilt.open);
     }
 
     /// The aborted transactions that overlap `range`, those that began before it included.
@@ -67,6 +83,10 @@ impl TransactionIndex {
     pub fn discard_marker(&mut self, offset: Offset) -> Option<Aborted> {
         let index = self.aborted.binary_search_by_key(&offset, |aborted| aborted.marker_offset).ok()?;
         Some(self.aborted.remove(index))
+    }
+
+    pub fn discard_markers(&mut self, offsets: &BTreeSet<Offset>) {
+        self.aborted.retain(|aborted| !offsets.contains(&aborted.marker_offset));
     }
 
     pub fn discard_before(&mut self, offset: Offset) {

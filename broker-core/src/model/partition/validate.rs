@@ -4,7 +4,7 @@ use bytes::Bytes;
 use semel_protocol::batch::{Batch, BatchError, BatchHeader, Batches};
 use semel_protocol::{ErrorCode, Offset, ProducerId};
 
-use super::log::read_records;
+use super::entry::read_records;
 use crate::model::{Producer, Refusal, TopicConfig};
 use crate::time::Time;
 
@@ -22,6 +22,10 @@ impl ValidBatch {
         if len > limit {
             let message = format!("the batch has {len} bytes, and max.message.bytes is {limit}");
             return Err(Refusal::new(ErrorCode::MESSAGE_TOO_LARGE, message));
+        }
+        if len > config.max_segment_bytes() {
+            let message = format!("the batch has {len} bytes, and a segment holds {}", config.max_segment_bytes());
+            return Err(Refusal::new(ErrorCode::RECORD_LIST_TOO_LARGE, message));
         }
         let mut header = *batch.header();
         check_header(&header)?;

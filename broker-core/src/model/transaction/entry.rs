@@ -1,16 +1,20 @@
 //! One transactional id as its coordinator sees it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use semel_protocol::{ErrorCode, ProducerEpoch};
 
 use crate::TransactionVersion;
+use crate::model::partition::Receipt;
 use crate::model::{Decision, Marker, Producer, ProducerIds, TopicPartition};
 use crate::time::Time;
 
 /// The last epoch that a client is given. The one above it is kept for fencing.
 pub(crate) const LAST_EPOCH: ProducerEpoch = ProducerEpoch(i16::MAX - 1);
+
+/// Kafka's `transactional.id.expiration.ms`.
+const ID_EXPIRY: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 /// Something that a transaction wrote to, and that therefore needs its marker.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,6 +50,8 @@ pub(crate) struct Transaction {
     pub producer: Producer,
     pub phase: Phase,
     pub participants: BTreeSet<Participant>,
+    /// The markers that a leader has appended, and that its followers may yet lack.
+    pub(super) sent_markers: BTreeMap<TopicPartition, Receipt>,
     pub timeout: Duration,
     pub started_at: Option<Time>,
     pub updated_at: Time,
@@ -61,6 +67,7 @@ impl Transaction {
             producer: Producer { id: ids.next(), epoch: ProducerEpoch::NONE },
             phase: Phase::Empty,
             participants: BTreeSet::new(),
+            sent_markers: BTreeMap::new(),
             timeout: Duration::ZERO,
             started_at: None,
             updated_at: now,
@@ -71,6 +78,10 @@ impl Transaction {
 
     pub fn is_open(&self) -> bool {
         matches!(self.phase, Phase::Ongoing | Phase::Preparing(_))
+    }
+
+    pub fn has_expired(&self, now: Time) -> bool {
+        !self.is_open() && now >= self.updated_at.after(ID_EXPIRY)
     }
 
     pub fn expires_at(&self) -> Time {

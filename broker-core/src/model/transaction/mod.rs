@@ -12,9 +12,6 @@ use super::{Decision, Marker, Model, Producer, ProducerIds, Timer, TopicPartitio
 use crate::TransactionVersion;
 use crate::time::Time;
 
-/// Kafka's `transactional.id.expiration.ms`.
-const ID_EXPIRY: Duration = Duration::from_secs(7 * 24 * 60 * 60);
-
 /// How long after the decision each marker is written.
 #[derive(Debug)]
 pub(crate) struct MarkerDelays {
@@ -52,7 +49,7 @@ pub(crate) struct Admission<'a> {
 
 impl Model {
     pub fn transaction(&self, id: &str) -> Option<&Transaction> {
-        self.transactions.get(id).filter(|found| found.is_open() || self.now < found.updated_at.after(ID_EXPIRY))
+        self.transactions.get(id).filter(|found| !found.has_expired(self.now))
     }
 
     /// Makes the id known, or known afresh if it has expired.
@@ -133,40 +130,64 @@ impl Model {
     }
 
     fn write_due_markers(&mut self, id: &str, marker: Marker) {
-        let Some(transaction) = self.transactions.get(id) else { return };
-        let (due, later): (Vec<_>, Vec<_>) =
-            transaction.participants.iter().cloned().partition(|each| self.marker_time(transaction, each) <= self.now);
-        for participant in &due {
-            self.write_marker(participant, marker);
-        }
-        let Some(transaction) = self.transactions.get_mut(id) else { return };
-        transaction.participants = later.into_iter().collect();
-        if transaction.participants.is_empty() {
+        let Some((id, mut transaction)) = self.transactions.remove_entry(id) else { return };
+        let mut waiting = std::mem::take(&mut transaction.participants);
+        waiting.retain(|participant| !self.deliver_marker(&id, &mut transaction, participant, marker));
+        if waiting.is_empty() {
             transaction.phase = Phase::Complete(marker.decision);
+            transaction.sent_markers.clear();
         }
+        transaction.participants = waiting;
+        self.transactions.insert(id, transaction);
     }
 
-    fn write_marker(&mut self, participant: &Participant, marker: Marker) {
-        match participant {
-            Participant::Partition(target) => {
-                // A deleted topic needs no marker.
-                if let Ok(partition) = self.topics.partition_mut(&target.topic, target.partition) {
-                    partition.append_marker(marker, self.now);
-                    self.logs_changed = true;
+    /// Tells whether the marker is there for good. It goes as a write with acks=all, and again if that fails.
+    fn deliver_marker(&mut self, id: &str, transaction: &mut Transaction, to: &Participant, marker: Marker) -> bool {
+        let is_due = self.marker_time(id, transaction, to) <= self.now;
+        match to {
+            Participant::Group(group) => {
+                if is_due {
+                    self.offsets.entry(group.clone()).or_default().apply_marker(marker);
                 }
+                is_due
             }
-            Participant::Group(group) => self.offsets.entry(group.clone()).or_default().apply_marker(marker),
+            Participant::Partition(target) => {
+                if is_due && !self.has_marker(transaction, target) {
+                    let sent = self.update_partition(&target.topic, target.partition, |partition, now| {
+                        partition.append_marker(marker, now);
+                        partition.receipt(partition.log.end())
+                    });
+                    transaction.sent_markers.extend(sent.map(|receipt| (target.clone(), receipt)));
+                }
+                self.has_marker(transaction, target)
+            }
         }
     }
 
-    /// A partition without a leader holds its marker back until it has one.
-    fn marker_time(&self, transaction: &Transaction, participant: &Participant) -> Time {
-        if let Participant::Partition(target) = participant
-            && self.topics.partition(&target.topic, target.partition).is_ok_and(|found| found.leader().is_none())
-        {
-            return Time::NEVER;
+    /// A deleted topic needs no marker.
+    fn has_marker(&self, transaction: &Transaction, target: &TopicPartition) -> bool {
+        let Ok(partition) = self.topics.partition(&target.topic, target.partition) else { return true };
+        transaction.sent_markers.get(target).is_some_and(|receipt| partition.outcome_of(*receipt) == Some(Ok(())))
+    }
+
+    /// When to write the marker. Never, while it is on its way, or while it could not be replicated.
+    fn marker_time(&self, id: &str, transaction: &Transaction, participant: &Participant) -> Time {
+        let is_connected = |broker| self.brokers.get(broker).is_connected();
+        let is_ready = match participant {
+            Participant::Group(group) => is_connected(self.group_coordinators.of(group)),
+            Participant::Partition(target) => {
+                self.topics.partition(&target.topic, target.partition).ok().is_none_or(|it| {
+                    let is_on_its_way =
+                        transaction.sent_markers.get(target).is_some_and(|sent| it.outcome_of(*sent).is_none());
+                    it.leader().is_some_and(is_connected) && it.has_enough_in_sync() && !is_on_its_way
+                })
+            }
+        };
+        if is_ready && is_connected(self.transaction_coordinators.of(id)) {
+            transaction.updated_at.after(self.marker_delays.of(participant))
+        } else {
+            Time::NEVER
         }
-        transaction.updated_at.after(self.marker_delays.of(participant))
     }
 
     fn schedule_transaction(&mut self, id: &str) {
@@ -175,7 +196,7 @@ impl Model {
             Phase::Preparing(_) => transaction
                 .participants
                 .iter()
-                .map(|each| self.marker_time(transaction, each))
+                .map(|each| self.marker_time(id, transaction, each))
                 .min()
                 .unwrap_or(self.now),
             _ => transaction.expires_at(),

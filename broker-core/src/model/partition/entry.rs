@@ -1,0 +1,65 @@
+//! One batch in a log.
+
+use bytes::Bytes;
+use semel_protocol::Offset;
+use semel_protocol::batch::{Batch, BatchError, BatchHeader, Batches, HEADER_LEN, NO_TIMESTAMP, RecordSpan};
+use semel_protocol::codec::{Compression, Decompressor};
+
+use crate::model::Decision;
+use crate::time::Time;
+
+/// The most that one batch may decompress to.
+const MAX_RECORDS_BYTES: usize = 256 << 20;
+
+/// A batch's records, decompressed and checked.
+pub(crate) fn read_records(batch: &Batch) -> Result<(Bytes, Vec<RecordSpan>), BatchError> {
+    let records = batch.records(&mut Decompressor::default(), MAX_RECORDS_BYTES)?;
+    let mut cursor = batch.cursor();
+    let spans = std::iter::from_fn(|| cursor.next(&records)).collect::<Result<_, _>>()?;
+    Ok((records, spans))
+}
+
+#[derive(Debug)]
+pub(crate) struct Entry {
+    pub bytes: Bytes,
+    /// `None` for bytes that a test planted and that are no batch. They take one offset.
+    pub header: Option<BatchHeader>,
+    pub base_offset: Offset,
+    pub next_offset: Offset,
+    pub appended_at: Time,
+}
+
+impl Entry {
+    pub fn batch(&self) -> Option<Batch> {
+        Batches::new(self.bytes.clone()).next()?.ok()
+    }
+
+    pub(super) fn marker(&self) -> Option<Decision> {
+        self.batch()?.marker().ok().flatten()
+    }
+
+    /// `None` if they cannot be read.
+    pub(super) fn records(&self) -> Option<(BatchHeader, Bytes, Vec<RecordSpan>)> {
+        let (bytes, spans) = read_records(&self.batch()?).ok()?;
+        Some((self.header?, bytes, spans))
+    }
+
+    pub(super) fn max_timestamp(&self) -> i64 {
+        self.header.map_or(NO_TIMESTAMP, |header| header.max_timestamp)
+    }
+
+    /// Takes new contents, which begin with room for the header.
+    pub(super) fn replace(&mut self, header: BatchHeader, mut bytes: Vec<u8>) {
+        header.seal(&mut bytes);
+        bytes.shrink_to_fit();
+        (self.bytes, self.header) = (bytes.into(), Some(header));
+    }
+
+    /// Removes every record, and keeps the header.
+    pub(super) fn empty(&mut self) {
+        let Some(header) = self.header else { return };
+        let (compression, base_timestamp) = (Compression::None, NO_TIMESTAMP);
+        let header = BatchHeader { record_count: 0, compression, base_timestamp, delete_horizon: false, ..header };
+        self.replace(header, vec![0; HEADER_LEN]);
+    }
+}
