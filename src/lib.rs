@@ -50,3 +50,7 @@ mod outbox {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/inbox.md")]
 mod inbox {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/test-cluster.md")]
+mod test_cluster {}

@@ -15,7 +15,7 @@ fn start_with(configs: &[(&str, &str)]) -> (Cluster, Wire) {
 }
 
 fn stamped(base_timestamp: i64) -> Bytes {
-    batch_with(BatchHeader { base_timestamp, ..Default::default() }, &["x"])
+    batch_with(BatchHeader { base_timestamp, max_timestamp: base_timestamp, ..Default::default() }, &["x"])
 }
 
 /// A batch of records written as `key=value`, or as `key` for a tombstone, a millisecond apart.

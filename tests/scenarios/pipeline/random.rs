@@ -256,9 +256,7 @@ async fn run(seed: u64) {
 
 #[test]
 fn no_order_is_lost_or_reordered_and_no_pipeline_repeats_one_whatever_goes_wrong() {
-    let seeds = std::env::var("SEMEL_TEST_SEEDS").unwrap_or("0..48".into());
-    let (start, end) = seeds.split_once("..").expect("SEMEL_TEST_SEEDS has the form START..END");
-    let seeds: Vec<u64> = (start.parse().unwrap()..end.parse().unwrap()).collect();
+    let seeds = seeds(0..48);
     let start_run = |&seed| {
         let runtime = tokio::runtime::Builder::new_current_thread().start_paused(true).enable_all().build().unwrap();
         // A panic's message names its thread, and so the seed.

@@ -212,10 +212,8 @@ fn judge(ledger: &[(usize, Belief)], log: &[StoredRecord]) -> Vec<Belief> {
 
 #[test]
 fn every_order_is_billed_once_and_every_verdict_is_true_whatever_goes_wrong() {
-    let seeds = std::env::var("SEMEL_TEST_SEEDS").unwrap_or("0..200".into());
-    let (start, end) = seeds.split_once("..").expect("SEMEL_TEST_SEEDS has the form START..END");
+    let seeds = seeds(0..200);
     let mut tally = BTreeMap::<Belief, usize>::new();
-    let seeds: Vec<u64> = (start.parse().unwrap()..end.parse().unwrap()).collect();
     for together in seeds.chunks(8) {
         let runs: Vec<_> = together.iter().copied().map(start_run).collect();
         let beliefs = runs.into_iter().flat_map(|run| run.join().expect("a seed failed"));
