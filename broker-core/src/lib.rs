@@ -25,9 +25,9 @@
 //!
 //! # What is not modelled
 //!
-//! There is no disk, no controller quorum and no security. Healthy followers copy in no time, every broker knows of a new
-//! leader at once, and the coordinators' state is never lost. `docs/test-cluster.md` in Semel's repository has the whole
-//! list.
+//! There is no disk, no controller quorum and no security. Healthy followers copy in no time, every broker knows of a
+//! new leader at once, and the coordinators' state is never lost. `docs/test-cluster.md` in Semel's repository has the
+//! whole list.
 
 mod api;
 mod cluster;

@@ -2,10 +2,10 @@
 //!
 //! Waits until `min_bytes` are there, a partition has an error, or `max_wait_ms` passes. The first batch is returned
 //! whatever its size; after it the limits cut anywhere, even inside a batch. A read_committed fetch stops at the last
-//! stable offset and lists the aborted transactions that overlap it. From v11 a follower serves what it has, from v13 topics
-//! go by id, and from v16 a leadership error names the leader. From v7 a session lets requests and responses list
-//! only what has changed. From v12 a fetch whose last epoch does not reach its offset is told where that epoch ends. A
-//! throttled fetch is empty.
+//! stable offset and lists the aborted transactions that overlap it. From v11 a follower serves what it has, from v13
+//! topics go by id, and from v16 a leadership error names the leader. From v7 a session lets requests and responses
+//! list only what has changed. From v12 a fetch whose last epoch does not reach its offset is told where that epoch
+//! ends. A throttled fetch is empty.
 
 use bytes::Bytes;
 use semel_protocol::messages::*;

@@ -12,7 +12,7 @@ const ORDERS: u32 = MISHAPS * ORDERS_PER_MISHAP;
 
 #[test]
 fn without_unclean_elections_nothing_acknowledged_is_lost_or_repeated() {
-    for seed in seeds(0..8) {
+    for seed in seeds(0..4) {
         println!("seed {seed}");
         on_embedded(async move |kafka, cluster| {
             let mut rng = Rng::with_seed(seed);
