@@ -107,7 +107,7 @@ async fn at_each_database_step(stage: &Stage, fate: Fate) {
     }
 }
 
-async fn at_each_request(stage: &Stage, fate: Fate) {
+async fn at_each_exchange(stage: &Stage, point: fn(Api) -> Point, fate: Fate) {
     let apis = [
         (Api::InitProducerId, 1),
         (Api::OffsetFetch, 1),
@@ -119,9 +119,7 @@ async fn at_each_request(stage: &Stage, fate: Fate) {
         (Api::EndTxn, 3),
     ];
     for (api, least) in apis {
-        for point in [Point::Request(api), Point::Response(api)] {
-            assert!(strike_each_visit(stage, point, fate).await >= least);
-        }
+        assert!(strike_each_visit(stage, point(api), fate).await >= least);
     }
 }
 
@@ -136,7 +134,15 @@ fn a_kill_at_any_step_in_the_database_changes_nothing() {
 #[test]
 fn a_kill_at_any_request_to_kafka_changes_nothing() {
     async fn story(stage: Stage) {
-        at_each_request(&stage, Fate::Killed).await;
+        at_each_exchange(&stage, Point::Request, Fate::Killed).await;
+    }
+    on_each_store!(story);
+}
+
+#[test]
+fn a_kill_at_any_response_from_kafka_changes_nothing() {
+    async fn story(stage: Stage) {
+        at_each_exchange(&stage, Point::Response, Fate::Killed).await;
     }
     on_each_store!(story);
 }
@@ -152,7 +158,15 @@ fn a_zombie_that_wakes_at_any_step_in_the_database_changes_nothing() {
 #[test]
 fn a_zombie_that_wakes_at_any_request_to_kafka_changes_nothing() {
     async fn story(stage: Stage) {
-        at_each_request(&stage, Fate::Overtaken).await;
+        at_each_exchange(&stage, Point::Request, Fate::Overtaken).await;
+    }
+    on_each_store!(story);
+}
+
+#[test]
+fn a_zombie_that_wakes_at_any_response_from_kafka_changes_nothing() {
+    async fn story(stage: Stage) {
+        at_each_exchange(&stage, Point::Response, Fate::Overtaken).await;
     }
     on_each_store!(story);
 }

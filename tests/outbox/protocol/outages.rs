@@ -162,6 +162,25 @@ fn a_row_for_a_deleted_topic_or_a_missing_partition_holds_up_no_other() {
 }
 
 #[test]
+fn a_topic_that_is_hidden_has_its_rows_parked_and_one_that_is_read_only_ends_the_relay() {
+    in_memory(async |stage| {
+        let deny = |api| stage.cluster.every(api).topic("orders").fail(ErrorCode::TOPIC_AUTHORIZATION_FAILED);
+        let (hidden, relay) = (deny(Api::Metadata), stage.start());
+        stage.write(2).await;
+        eventually(async || stage.site.parked().await == 2).await;
+        hidden.lift();
+
+        let read_only = deny(Api::Produce);
+        stage.site.release_all().await;
+        until(|| matches!(relay.handle.status(), Status::Halted(_))).await;
+        let Status::Halted(error) = relay.handle.status() else { unreachable!() };
+        assert_mentions(&error, &["orders", "an ACL is missing"]);
+        read_only.lift();
+        stage.finish(stage.start()).await;
+    });
+}
+
+#[test]
 fn a_checkpoint_topic_that_cannot_be_created_is_named_and_may_be_made_beforehand() {
     in_memory(async |stage| {
         let refusal = stage.cluster.every(Api::CreateTopics).fail(ErrorCode::TOPIC_AUTHORIZATION_FAILED);

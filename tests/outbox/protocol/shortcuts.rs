@@ -1,5 +1,6 @@
 //! For each simpler protocol that comes to mind, a story in which it would fail.
 
+use semel::Status;
 use semel::testing::Problem;
 use semel_outbox::internal::{Step, Work};
 
@@ -11,17 +12,17 @@ use crate::support::*;
 fn reading_the_checkpoint_before_fencing_would_miss_a_late_commit() {
     async fn story(stage: Stage) {
         stage.write(2).await;
-        let commit = stage.cluster.next(Api::EndTxn).after(1).hold_request();
-        let victim = stage.start();
-        commit.struck().await;
-        victim.instance.kill().await;
+        let (store, gate) = stage.gate(Step::Committed(Work::Open), 0);
+        let zombie = stage.start_with(store, |relay| relay);
+        until(|| gate.is_reached()).await;
 
         let fencing = stage.cluster.next(Api::InitProducerId).hold_request();
         stage.expire_lease().await;
         let successor = stage.start();
         fencing.struck().await;
-        commit.lift();
-        until(|| stage.published() == 2).await;
+        gate.open();
+        zombie.stands_by().await;
+        assert_eq!(zombie.handle.published(), 2);
         fencing.lift();
         stage.finish(successor).await;
     }
@@ -127,7 +128,7 @@ fn deleting_without_the_owner_check_would_lose_rows_whose_ids_are_reused() {
         stage.site.reuse_ids().await;
         stage.write(1).await;
         confirmation.lift();
-        zombie.stands_by().await;
+        eventually(async || matches!(zombie.handle.status(), Status::Standby) || stage.site.backlog().await == 0).await;
         assert_eq!((zombie.handle.published(), stage.site.backlog().await), (1, 1));
         owner.handle.resume();
         stage.finish(owner).await;
