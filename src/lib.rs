@@ -1,8 +1,8 @@
 #![doc = include_str!("../README.md")]
 
 pub use semel_client::{
-    Admin, BrokerId, Client, ClientBuilder, Error, ErrorCode, ErrorKind, NewTopic, Offset, Payload, Record, Timestamp,
-    TopicPartition,
+    Admin, BrokerId, Client, ClientBuilder, ConnectStep, Error, ErrorCode, ErrorKind, NewTopic, Offset, Oidc, Payload,
+    Pem, Record, Sasl, Timestamp, Tls, Token, TokenFailure, TokenProvider, TopicPartition,
 };
 pub use semel_consumer::{
     Assignor, Batch, Blocker, Committed, Consumer, ConsumerBuilder, Failure, GroupProtocol, Isolation, Message,
@@ -54,3 +54,7 @@ mod inbox {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/test-cluster.md")]
 mod test_cluster {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/security.md")]
+mod security {}

@@ -1,5 +1,6 @@
 //! The handle to a cluster, and its builder.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -9,6 +10,9 @@ use crate::admin::Admin;
 use crate::cluster::{AutoCreate, Cluster};
 use crate::environment::Environment;
 use crate::error::Error;
+use crate::security::Security;
+use crate::security::sasl::{Authenticator, Sasl};
+use crate::security::tls::{Encryptor, Tls};
 use crate::settings::Settings;
 
 /// A handle to one Kafka cluster, from which producers and consumers are built. Clones are cheap, and share its
@@ -39,7 +43,7 @@ impl Client {
     /// 9092. One address that answers is enough to find the rest of the cluster.
     pub fn builder(bootstrap: impl Into<String>) -> ClientBuilder {
         let (settings, environment) = Default::default();
-        ClientBuilder { bootstrap: bootstrap.into(), settings, environment }
+        ClientBuilder { bootstrap: bootstrap.into(), settings, environment, tls: None, sasl: None }
     }
 
     /// The calls that manage the cluster.
@@ -55,12 +59,26 @@ pub struct ClientBuilder {
     bootstrap: String,
     settings: Settings,
     environment: Environment,
+    tls: Option<Tls>,
+    sasl: Option<Sasl>,
 }
 
 impl ClientBuilder {
     /// The name under which brokers log this client and apply quotas to it. The default is `semel`.
     pub fn client_id(mut self, id: impl Into<String>) -> Self {
         self.settings.client_id = id.into();
+        self
+    }
+
+    /// Encrypts every connection. Without the feature `tls`, making the client then fails.
+    pub fn tls(mut self, tls: Tls) -> Self {
+        self.tls = Some(tls);
+        self
+    }
+
+    /// Authenticates every connection, and again before a broker ends its session.
+    pub fn sasl(mut self, sasl: Sasl) -> Self {
+        self.sasl = Some(sasl);
         self
     }
 
@@ -113,9 +131,14 @@ impl ClientBuilder {
     }
 
     /// Makes the client without connecting, so that a service can start while Kafka is down.
-    pub fn build_lazy(self) -> Result<Client, Error> {
+    pub fn build_lazy(mut self) -> Result<Client, Error> {
         self.settings.check()?;
         let bootstrap = Address::parse_list(&self.bootstrap)?;
+        let authenticator = self.sasl.map(|sasl| Authenticator::new(sasl, &self.settings, &self.environment));
+        self.settings.security = Security {
+            encryptor: self.tls.as_ref().map(Encryptor::new).transpose()?,
+            authenticator: authenticator.transpose()?.map(Arc::new),
+        };
         Ok(Client { cluster: Cluster::new(bootstrap, self.settings, self.environment) })
     }
 }

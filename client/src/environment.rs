@@ -10,10 +10,11 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, lookup_host};
 use tokio::runtime::Handle;
 
 use crate::address::Address;
+use crate::error::{ConnectStep, Error, ErrorExt, ErrorKind};
 use crate::timestamp::Timestamp;
 
 /// A two-way byte stream to a broker.
@@ -132,7 +133,9 @@ struct Tcp;
 #[async_trait]
 impl Connector for Tcp {
     async fn connect(&self, address: &Address) -> io::Result<Box<dyn Transport>> {
-        let stream = TcpStream::connect((address.host(), address.port())).await?;
+        let unknown = |error: io::Error| Error::new(ErrorKind::Unavailable, error.to_string()).during(ConnectStep::Dns);
+        let found = lookup_host((address.host(), address.port())).await.map_err(unknown).map_err(io::Error::other)?;
+        let stream = TcpStream::connect(&*Vec::from_iter(found)).await?;
         stream.set_nodelay(true)?;
         Ok(Box::new(stream))
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use semel_protocol::ErrorCode;
 
+use crate::acl::{self, Operation, Resource};
 use crate::address::Address;
 use crate::topic::TopicPartition;
 
@@ -44,6 +45,22 @@ pub enum ErrorKind {
     Closed,
 }
 
+/// The steps of opening a connection, in their order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum ConnectStep {
+    /// Looking up the host name.
+    Dns,
+    /// Reaching the port.
+    Tcp,
+    /// Agreeing on TLS, or on its absence, and checking each side's certificate.
+    Tls,
+    /// Getting a first answer in Kafka's protocol.
+    Protocol,
+    /// Agreeing on SASL, or on its absence, getting a token, and logging in.
+    Authentication,
+}
+
 /// Why an operation failed. It displays with its partition, its broker and its underlying causes.
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
@@ -55,6 +72,7 @@ struct Details {
     code: Option<ErrorCode>,
     partition: Option<TopicPartition>,
     broker: Option<Address>,
+    connect_step: Option<ConnectStep>,
     unanswered: bool,
     cause: Option<Error>,
 }
@@ -78,6 +96,30 @@ impl Error {
     /// The broker concerned, as `host:port`, if there is one.
     pub fn broker(&self) -> Option<String> {
         self.chain().find_map(|details| details.broker.as_ref()).map(Address::to_string)
+    }
+
+    /// Where opening a connection failed, if that is the cause. Of several addresses, it is for the one that decided
+    /// the error's kind, or else got furthest.
+    pub fn connect_step(&self) -> Option<ConnectStep> {
+        self.chain().find_map(|details| details.connect_step)
+    }
+
+    pub(crate) fn during(self, step: ConnectStep) -> Self {
+        self.edit(|details| details.connect_step = Some(step))
+    }
+
+    /// Changes the text of the innermost cause.
+    pub(crate) fn reworded(self, reword: impl FnOnce(&str) -> String) -> Self {
+        self.edit(|details| match details.cause.take() {
+            Some(cause) => details.cause = Some(cause.reworded(reword)),
+            None => details.message = reword(&details.message),
+        })
+    }
+
+    /// An error with this one's kind, code and step, whose `message` tells of it among others.
+    pub(crate) fn standing_for(&self, message: String) -> Self {
+        let summary = Self::new(self.kind(), message);
+        summary.edit(|details| (details.code, details.connect_step) = (self.code(), self.connect_step()))
     }
 
     /// For a request of the client's own, which is harmless whenever it runs: the caller's never left.
@@ -141,6 +183,8 @@ pub trait ErrorExt: Sized {
     fn at(self, partition: &TopicPartition) -> Self;
     /// Names the broker.
     fn on(self, broker: &Address) -> Self;
+    /// Names the ACL that was needed, if this is a refusal for that type of resource.
+    fn needing(self, operation: Operation, resource: Resource<'_>) -> Self;
     /// Notes that a request left without an answer, so that a broker may have executed it, or may yet.
     fn unanswered(self) -> Self;
     /// Whether this error or a cause of it is [`unanswered`](Self::unanswered).
@@ -153,8 +197,16 @@ pub trait ErrorExt: Sized {
 impl ErrorExt for Error {
     fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
-        let details =
-            Details { kind, message, code: None, partition: None, broker: None, unanswered: false, cause: None };
+        let details = Details {
+            kind,
+            message,
+            code: None,
+            partition: None,
+            broker: None,
+            connect_step: None,
+            unanswered: false,
+            cause: None,
+        };
         Self(Arc::new(details))
     }
 
@@ -188,6 +240,10 @@ impl ErrorExt for Error {
             return self;
         }
         self.edit(|details| details.broker = Some(broker.clone()))
+    }
+
+    fn needing(self, operation: Operation, resource: Resource<'_>) -> Self {
+        acl::name_missing(self, operation, resource)
     }
 
     fn unanswered(self) -> Self {
@@ -233,6 +289,8 @@ fn meaning(code: ErrorCode) -> (ErrorKind, Option<&'static str>) {
         | ErrorCode::STALE_MEMBER_EPOCH => (Rebalanced, None),
         ErrorCode::OFFSET_OUT_OF_RANGE => (OutOfRange, None),
         ErrorCode::UNSUPPORTED_VERSION
+        | ErrorCode::UNSUPPORTED_SASL_MECHANISM
+        | ErrorCode::ILLEGAL_SASL_STATE
         | ErrorCode::INVALID_TOPIC_EXCEPTION
         | ErrorCode::INVALID_GROUP_ID
         | ErrorCode::INCONSISTENT_GROUP_PROTOCOL

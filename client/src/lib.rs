@@ -2,6 +2,7 @@
 //!
 //! This crate is a part of `semel`, which is the crate to depend on.
 
+mod acl;
 mod address;
 mod admin;
 mod client;
@@ -11,14 +12,17 @@ mod environment;
 mod error;
 mod record;
 mod retry;
+mod security;
 mod settings;
 mod timestamp;
 mod topic;
 
 pub use admin::{Admin, NewTopic};
 pub use client::{Client, ClientBuilder};
-pub use error::{Error, ErrorKind};
+pub use error::{ConnectStep, Error, ErrorKind};
 pub use record::{Payload, Record};
+pub use security::sasl::{Oidc, Sasl, Token, TokenFailure, TokenProvider};
+pub use security::tls::{Pem, Tls};
 pub use semel_protocol::{BrokerId, ErrorCode, Offset};
 pub use timestamp::Timestamp;
 pub use topic::TopicPartition;
@@ -26,6 +30,7 @@ pub use topic::TopicPartition;
 /// For Semel's other crates. Nothing here is stable.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::acl::{Operation, Resource};
     pub use crate::address::Address;
     pub use crate::client::{client_of, cluster, environment, limit_to_kafka_2_8, with_environment};
     pub use crate::cluster::{

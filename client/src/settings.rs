@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::error::{Error, ErrorExt, ErrorKind};
+use crate::security::Security;
 
 /// Kafka counts time in 32-bit milliseconds.
 const LONGEST: Duration = Duration::from_millis(i32::MAX as u64);
@@ -20,6 +21,7 @@ pub struct Settings {
     pub retry_backoff_max: Duration,
     pub max_response_size: usize,
     pub(crate) limit_to_kafka_2_8: bool,
+    pub(crate) security: Security,
 }
 
 impl Default for Settings {
@@ -34,6 +36,7 @@ impl Default for Settings {
             retry_backoff_max: Duration::from_secs(1),
             max_response_size: 128 << 20,
             limit_to_kafka_2_8: false,
+            security: Security::default(),
         }
     }
 }

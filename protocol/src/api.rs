@@ -73,6 +73,7 @@ apis! {
     SyncGroup = 14, 0..=5, flexible 4, SyncGroupRequest -> SyncGroupResponse, throttle_time_ms;
     DescribeGroups = 15, 0..=6, flexible 5, DescribeGroupsRequest -> DescribeGroupsResponse, throttle_time_ms;
     ListGroups = 16, 0..=5, flexible 3, ListGroupsRequest -> ListGroupsResponse, throttle_time_ms;
+    SaslHandshake = 17, 0..=1, flexible i16::MAX, SaslHandshakeRequest -> SaslHandshakeResponse;
     ApiVersions = 18, 0..=5, flexible 3, ApiVersionsRequest -> ApiVersionsResponse, throttle_time_ms;
     CreateTopics = 19, 2..=7, flexible 5, CreateTopicsRequest -> CreateTopicsResponse, throttle_time_ms;
     DeleteTopics = 20, 1..=6, flexible 4, DeleteTopicsRequest -> DeleteTopicsResponse, throttle_time_ms;
@@ -84,6 +85,7 @@ apis! {
     EndTxn = 26, 0..=5, flexible 3, EndTxnRequest -> EndTxnResponse, throttle_time_ms;
     TxnOffsetCommit = 28, 0..=6, flexible 3, TxnOffsetCommitRequest -> TxnOffsetCommitResponse, throttle_time_ms;
     DescribeConfigs = 32, 1..=4, flexible 4, DescribeConfigsRequest -> DescribeConfigsResponse, throttle_time_ms;
+    SaslAuthenticate = 36, 0..=2, flexible 2, SaslAuthenticateRequest -> SaslAuthenticateResponse;
     CreatePartitions = 37, 0..=3, flexible 2, CreatePartitionsRequest -> CreatePartitionsResponse, throttle_time_ms;
     DeleteGroups = 42, 0..=3, flexible 2, DeleteGroupsRequest -> DeleteGroupsResponse, throttle_time_ms;
     DescribeCluster = 60, 0..=2, flexible 0, DescribeClusterRequest -> DescribeClusterResponse, throttle_time_ms;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use semel_client::internal::{
-    Backoff, Cluster, Coordinator, ErrorExt, Terms, TransactionVersion, by_topic, millis, persist,
+    Backoff, Cluster, Coordinator, ErrorExt, Operation, Resource, Terms, TransactionVersion, by_topic, millis, persist,
 };
 use semel_client::{Error, ErrorCode, TopicPartition};
 use semel_consumer::internal::GroupOffsets;
@@ -58,6 +58,7 @@ impl Doubts {
             ErrorCode::INVALID_PRODUCER_ID_MAPPING,
             ErrorCode::INVALID_TXN_STATE,
             ErrorCode::PRODUCER_FENCED,
+            ErrorCode::SASL_AUTHENTICATION_FAILED,
             ErrorCode::TRANSACTION_ABORTABLE,
             ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
             ErrorCode::UNKNOWN_PRODUCER_ID,
@@ -128,7 +129,8 @@ impl Requests {
         };
         let names: Vec<_> = request.v3_and_below_topics.iter().map(|topic| &topic.name).collect();
         let task = format!("add partitions of {names:?} to the transaction");
-        self.ask(&self.coordinator, &task, &request, 0..=3, code, |error| doubts.note(error)).await.map(drop)
+        let added = self.ask(&self.coordinator, &task, &request, 0..=3, code, |error| doubts.note(error)).await;
+        added.map(drop).map_err(|error| error.needing(Operation::Write, Resource::Topic(&names)))
     }
 
     pub async fn add_group(&self, identity: Identity, group: &str, doubts: &Doubts) -> Result<(), Error> {
@@ -139,7 +141,8 @@ impl Requests {
             group_id: group.to_owned(),
         };
         let (task, note) = ("add offsets to the transaction", |error: &Error| doubts.note(error));
-        self.ask(&self.coordinator, task, &request, 0..=4, |response| response.error_code, note).await.map(drop)
+        let added = self.ask(&self.coordinator, task, &request, 0..=4, |response| response.error_code, note).await;
+        added.map(drop).map_err(|error| error.needing(Operation::Read, Resource::Group(group)))
     }
 
     pub async fn send_offsets(
@@ -180,7 +183,11 @@ impl Requests {
         };
         // Version 3 brought the group's fencing. Version 6 only swaps topic names for ids.
         let versions = if version == TransactionVersion::V1 { 3..=4 } else { 5..=5 };
-        self.ask(group_coordinator, task, &request, versions, code, note).await.map(drop)
+        self.ask(group_coordinator, task, &request, versions, code, note).await.map(drop).map_err(|error| {
+            let names: Vec<_> = request.topics.iter().map(|topic| &topic.name).collect();
+            let error = error.needing(Operation::Write, Resource::TransactionalId(&self.transactional_id));
+            error.needing(Operation::Read, Resource::Topic(&names))
+        })
     }
 
     /// Returns the identity of the next transaction, under the second protocol.

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use semel_protocol::messages::FindCoordinatorRequest;
-use semel_protocol::{ErrorCode, Request};
+use semel_protocol::{ApiKey, ErrorCode, Request};
 use tokio::time::Instant;
 
 use super::Cluster;
 use super::link::Slot;
+use crate::acl::{Operation, Resource};
 use crate::address::Address;
 use crate::connection::{Connection, Terms};
 use crate::error::{Error, ErrorExt};
@@ -59,7 +60,13 @@ impl Coordinator {
         if matches!(code, ErrorCode::NOT_COORDINATOR | ErrorCode::COORDINATOR_NOT_AVAILABLE) {
             self.slot.discard(&connection);
         }
-        Ok((response, Error::check(code).map_err(|error| error.on(connection.address()))))
+        let operation = match (R::KEY, self.key_type) {
+            (ApiKey::OffsetFetch | ApiKey::DescribeTransactions, _) => Operation::Describe,
+            (_, KeyType::Group) => Operation::Read,
+            (_, KeyType::Transaction) => Operation::Write,
+        };
+        let verdict = Error::check(code).map_err(|error| error.needing(operation, self.resource()));
+        Ok((response, verdict.map_err(|error| error.on(connection.address()))))
     }
 
     /// Like [`exchange`](Self::exchange), but any code other than `NONE` is an error.
@@ -71,6 +78,13 @@ impl Coordinator {
     ) -> Result<R::Response, Error> {
         let (response, verdict) = self.exchange(request, terms, code).await?;
         verdict.map(|()| response)
+    }
+
+    fn resource(&self) -> Resource<'_> {
+        match self.key_type {
+            KeyType::Group => Resource::Group(&self.key),
+            KeyType::Transaction => Resource::TransactionalId(&self.key),
+        }
     }
 
     async fn find(&self, deadline: Instant) -> Result<Address, Error> {
@@ -86,6 +100,7 @@ impl Coordinator {
         Address::advertised(&host, port).filter(|_| !code.is_error()).ok_or_else(|| {
             let code = if code.is_error() { code } else { ErrorCode::COORDINATOR_NOT_AVAILABLE };
             let error = Error::from_code(code, explanation.as_deref()).on(broker.address());
+            let error = error.needing(Operation::Describe, self.resource());
             error.context(format!("no coordinator was found for {:?}", self.key))
         })
     }

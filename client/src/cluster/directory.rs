@@ -8,6 +8,7 @@ use semel_protocol::messages::{MetadataResponse, MetadataResponseTopic};
 use semel_protocol::{BrokerId, ErrorCode, LeaderEpoch, TopicId};
 use tokio::time::Instant;
 
+use crate::acl::{Operation, Resource};
 use crate::address::Address;
 use crate::error::{Error, ErrorExt, ErrorKind};
 
@@ -116,7 +117,7 @@ impl Directory {
         if topic.error_code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION {
             self.topics.remove(name);
         }
-        Error::check(topic.error_code)?;
+        Error::check(topic.error_code).map_err(|error| error.needing(Operation::Describe, Resource::Topic(name)))?;
         topic.partitions.sort_by_key(|partition| partition.partition_index);
         let numbered = topic.partitions.iter().zip(0..).all(|(partition, number)| partition.partition_index == number);
         if !numbered || topic.partitions.is_empty() {

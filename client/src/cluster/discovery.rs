@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Cluster;
 use crate::connection::Connection;
-use crate::error::{Error, ErrorExt, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 /// How long one address has to itself. A silent one must not use up the deadline of those after it.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -39,7 +39,8 @@ pub(super) async fn reach_any(cluster: &Cluster, deadline: Instant) -> Result<Co
     }
     let mut reasons: Vec<_> = failures.iter().map(Error::to_string).collect();
     reasons.sort();
-    let kind = failures.iter().map(Error::kind).reduce(|a, b| if a == b { a } else { ErrorKind::Unavailable });
     let message = format!("no broker could be reached: {}", reasons.join("; "));
-    Err(Error::new(kind.unwrap_or(ErrorKind::Unavailable), message))
+    // A broker that is down must not hide that the others refuse the client.
+    let telling = failures.iter().max_by_key(|error| (error.kind() != ErrorKind::Unavailable, error.connect_step()));
+    Err(telling.expect("there is a bootstrap address").standing_for(message))
 }

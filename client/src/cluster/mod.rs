@@ -20,7 +20,7 @@ pub use self::directory::{PartitionMetadata, TopicLookup, TopicMetadata};
 pub use self::link::Link;
 use self::link::Slot;
 use crate::address::Address;
-use crate::connection::{Connection, Features, Terms};
+use crate::connection::{Connection, Features, Opening, Terms};
 use crate::environment::Environment;
 use crate::error::{Error, ErrorExt, ErrorKind};
 use crate::retry::{Backoff, persist};
@@ -156,7 +156,11 @@ impl Cluster {
     pub async fn ask_any<R: Request>(&self, request: &R, terms: Terms) -> Result<(R::Response, Connection), Error> {
         let deadline = terms.deadline();
         let broker = self.0.any_broker.get_or_open(deadline, discovery::reach_any(self, deadline)).await?;
-        let response = broker.call(request, terms).await.map_err(Error::answered);
+        let mut response = broker.call(request, terms).await.map_err(Error::answered);
+        if response.is_err() {
+            let demand = Box::pin(self.opening(broker.address(), deadline).demand_for_sasl(&broker)).await;
+            response = demand.map_or(response, Err);
+        }
         let (mut directory, now) = (self.0.directory.lock(), Instant::now());
         if response.is_err() {
             directory.note_failure(broker.address(), now);
@@ -190,8 +194,12 @@ impl Cluster {
         self.connect(controller.ok_or_else(|| Error::from_code(ErrorCode::NOT_CONTROLLER, None))?, deadline).await
     }
 
+    fn opening<'a>(&'a self, address: &'a Address, deadline: Instant) -> Opening<'a> {
+        Opening::new(address, self.settings(), self.environment(), deadline)
+    }
+
     async fn open(&self, address: &Address, deadline: Instant) -> Result<Connection, Error> {
-        let (connection, features) = Connection::open(address, self.settings(), self.environment(), deadline).await?;
+        let (connection, features) = self.opening(address, deadline).open().await?;
         let mut latest = self.0.features.lock();
         *latest = features.max(*latest);
         Ok(connection)

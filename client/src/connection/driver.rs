@@ -8,15 +8,17 @@ use std::time::Duration;
 use bytes::Bytes;
 use semel_protocol::ApiKey;
 use semel_protocol::wire::Encoded;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};
 
+use super::inbox::Inbox;
 use super::incoming::Incoming;
 use super::no_answer;
 use super::outgoing::Outgoing;
 use crate::address::Address;
 use crate::environment::Transport;
 use crate::error::{Error, ErrorExt, ErrorKind};
+use crate::security::tls;
 use crate::settings::Settings;
 
 /// Hands a response to its caller, and returns the throttle time in it.
@@ -55,7 +57,7 @@ pub(super) struct Awaited {
 pub(super) struct Driver {
     address: Address,
     request_timeout: Duration,
-    submissions: mpsc::UnboundedReceiver<Submission>,
+    inbox: Inbox,
     incoming: Incoming,
     outgoing: Outgoing,
     awaited: VecDeque<Awaited>,
@@ -67,11 +69,11 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub fn new(address: Address, settings: &Settings, submissions: mpsc::UnboundedReceiver<Submission>) -> Self {
+    pub fn new(address: Address, settings: &Settings, inbox: Inbox) -> Self {
         Self {
             address,
             request_timeout: settings.request_timeout,
-            submissions,
+            inbox,
             incoming: Incoming::new(settings.max_response_size),
             outgoing: Outgoing::default(),
             awaited: VecDeque::new(),
@@ -84,10 +86,10 @@ impl Driver {
     pub async fn run(mut self, stream: Box<dyn Transport>) {
         let Err(error) = self.exchange(stream).await else { return };
         tracing::debug!(broker = %self.address, %error, "connection closed");
-        self.submissions.close();
+        self.inbox.close();
         let sent = self.awaited.into_iter().map(Expect::Response).chain(self.one_way.into_iter().map(Expect::Nothing));
         sent.for_each(|expect| expect.fail(error.clone().unanswered()));
-        while let Some(unsent) = self.submissions.recv().await {
+        while let Some(unsent) = self.inbox.next_unsent().await {
             unsent.expect.fail(error.clone());
         }
     }
@@ -102,10 +104,11 @@ impl Driver {
             if let Some(wake_at) = wake_at.filter(|wake_at| *wake_at < timer.deadline() || timer.is_elapsed()) {
                 timer.as_mut().reset(wake_at);
             }
+            let backlog = self.backlog();
             tokio::select! {
                 biased;
                 read = self.incoming.read_from(&mut reader) => self.handle_read(read)?,
-                submission = self.submissions.recv() => match submission {
+                submission = self.inbox.next(backlog) => match submission? {
                     Some(submission) => self.handle_submission(submission),
                     None => return Ok(()),
                 },
@@ -122,6 +125,12 @@ impl Driver {
     fn patience(&self) -> Option<Duration> {
         let writing = || self.outgoing.is_due().then_some(self.request_timeout);
         self.awaited.front().map(|awaited| awaited.patience).or_else(writing)
+    }
+
+    /// For how long the broker may rightly leave a new request unread. `None` if it has nothing else to do.
+    fn backlog(&self) -> Option<Duration> {
+        let held = self.awaited.iter().map(|awaited| awaited.patience - self.request_timeout);
+        held.chain(self.muted_until.map(|until| until - Instant::now())).reduce(Duration::saturating_add)
     }
 
     fn handle_submission(&mut self, Submission { frame, expect }: Submission) {
@@ -147,7 +156,11 @@ impl Driver {
     fn handle_read(&mut self, read: io::Result<usize>) -> Result<(), Error> {
         if read.map_err(broken)? == 0 {
             let first_request = self.awaited.front().is_some_and(|awaited| awaited.key == ApiKey::ApiVersions);
-            let hint = if first_request { " at once; is this a plaintext Kafka port?" } else { "" };
+            let hint = if first_request {
+                " at once; is this a Kafka port, and does it want TLS or a client certificate?"
+            } else {
+                ""
+            };
             return Err(Error::new(ErrorKind::Unavailable, format!("it closed the connection{hint}")));
         }
         while let Some(frame) = self.incoming.next_frame(self.awaited.front().map(|awaited| awaited.correlation_id))? {
@@ -180,5 +193,6 @@ impl Driver {
 }
 
 fn broken(error: io::Error) -> Error {
-    Error::new(ErrorKind::Unavailable, format!("the connection broke: {error}"))
+    // Under TLS 1.3, a broker's verdict on the client's certificate comes after the handshake.
+    tls::explain(&error).unwrap_or_else(|| Error::new(ErrorKind::Unavailable, format!("the connection broke: {error}")))
 }

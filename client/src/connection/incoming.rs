@@ -5,7 +5,7 @@ use std::io;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::error::{Error, ErrorExt, ErrorKind};
+use crate::error::{ConnectStep, Error, ErrorExt, ErrorKind};
 
 /// Enough to take most responses other than fetches in one read.
 const READ_SIZE: usize = 8 << 10;
@@ -45,6 +45,11 @@ impl Incoming {
 
     /// The next whole frame, without its size. `expected` is the correlation id of the oldest open request.
     pub fn next_frame(&mut self, expected: Option<i32>) -> Result<Option<Bytes>, Error> {
+        // A TLS alert has only seven bytes. As a frame's size, its start would mean over 300 MiB of versions.
+        if let (Some(0), None, [0x15 | 0x16, 0x03, ..]) = (expected, &self.partial, &self.buffer[..]) {
+            let message = "it speaks TLS, but this client is set up for plaintext";
+            return Err(Error::new(ErrorKind::Misconfigured, message).during(ConnectStep::Tls));
+        }
         if let (None, Some(start)) = (&self.partial, self.buffer.first_chunk()) {
             let size = self.check_start(start, expected).map_err(|why| Error::new(ErrorKind::Unavailable, why))?;
             self.buffer.advance(4);
@@ -64,7 +69,6 @@ impl Incoming {
         match start {
             _ if expected == Some(correlation_id) && (4..=limit).contains(&size) => Ok(size),
             [b'H', b'T', b'T', b'P', ..] => Err("it speaks HTTP, not Kafka's protocol; check the port".into()),
-            [0x15 | 0x16, 0x03, ..] => Err("it speaks TLS, but this client is set up for plaintext".into()),
             _ if size > limit => Err(format!("it announced a response of {size} bytes; max_response_size is {limit}")),
             _ => Err(format!("it sent \"{}\", which answers no request; is it a broker?", start.escape_ascii())),
         }
@@ -98,7 +102,7 @@ mod tests {
     async fn nonsense_is_named_from_its_first_bytes() {
         for (mut bytes, cause) in [
             (&b"HTTP/1.1 400"[..], "speaks HTTP"),
-            (b"\x15\x03\x03\0\x02\x02\x50\0", "speaks TLS"),
+            (b"\x15\x03\x03\0\x02\x02\x50", "speaks TLS"),
             (b"\x7f\xff\xff\xff\0\0\0\0", "2147483647 bytes"),
             (b"\0\0\0\x04\0\0\0\x09", "answers no request"),
             (b"\0\0\0\0\0\0\0\0", "answers no request"),

@@ -2,15 +2,18 @@
 //!
 //! A broker serves a connection's requests one at a time, so whoever makes it wait (a fetch, a join) needs their own.
 
+mod authentication;
 mod driver;
+mod inbox;
 mod incoming;
+mod opening;
 mod outgoing;
 mod versions;
 
 use std::ops::RangeInclusive;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -21,11 +24,11 @@ use semel_protocol::{ApiKey, ErrorCode, Request};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 
-use self::driver::{Driver, Expect, Submission};
+use self::driver::{Expect, Submission};
+pub(crate) use self::opening::Opening;
 pub(crate) use self::versions::Features;
 use self::versions::Versions;
 use crate::address::Address;
-use crate::environment::Environment;
 use crate::error::{Error, ErrorExt, ErrorKind};
 use crate::settings::Settings;
 
@@ -76,43 +79,12 @@ struct Wire {
     client_id: String,
     request_timeout: Duration,
     next_correlation_id: AtomicI32,
+    /// Whether a [`Connection::call`] has been answered.
+    has_served: AtomicBool,
     submissions: mpsc::UnboundedSender<Submission>,
 }
 
 impl Connection {
-    /// Connects and learns the broker's versions, by `deadline` or within the connect timeout.
-    pub(crate) async fn open(
-        address: &Address,
-        settings: &Settings,
-        environment: &Environment,
-        deadline: Instant,
-    ) -> Result<(Self, Features), Error> {
-        let started = Instant::now();
-        let deadline = deadline.min(started + settings.connect_timeout);
-        let late = |what| Error::new(ErrorKind::Unavailable, format!("{what} within {:.1?}", deadline - started));
-        let opening = async {
-            let stream = timeout_at(deadline, environment.connector().connect(address))
-                .await
-                .map_err(|_| late("no connection"))?
-                .map_err(|error| Error::new(ErrorKind::Unavailable, error.to_string()))?;
-            // Unbounded in name only: each user bounds what it has in flight.
-            let (submissions, inbox) = mpsc::unbounded_channel();
-            environment.spawn(Driver::new(address.clone(), settings, inbox).run(stream));
-            let wire = Wire {
-                address: address.clone(),
-                client_id: settings.client_id.clone(),
-                request_timeout: settings.request_timeout,
-                next_correlation_id: AtomicI32::new(0),
-                submissions,
-            };
-            let offer = timeout_at(deadline, wire.ask_versions()).await;
-            let offer = offer.map_err(|_| late("it accepted the connection, but gave no answer"))??;
-            let (versions, features) = Versions::agree(&offer, settings.limit_to_kafka_2_8);
-            Ok((Self { wire: Arc::new(wire), versions: Arc::new(versions) }, features))
-        };
-        opening.await.map_err(|error: Error| error.on(address))
-    }
-
     /// Where the broker is.
     pub fn address(&self) -> &Address {
         &self.wire.address
@@ -144,7 +116,12 @@ impl Connection {
         let started = Instant::now();
         let reply = self.send(request, self.version::<R>(terms.versions)?, terms.held);
         let late = || Err(no_answer(R::KEY, started.elapsed()).unanswered().on(self.address()));
-        timeout_at(terms.deadline, reply).await.unwrap_or_else(|_| late())
+        let response = timeout_at(terms.deadline, reply).await.unwrap_or_else(|_| late());
+        response.inspect(|_| self.wire.has_served.store(true, Ordering::Relaxed))
+    }
+
+    fn has_served(&self) -> bool {
+        self.wire.has_served.load(Ordering::Relaxed)
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {
@@ -153,6 +130,20 @@ impl Connection {
 }
 
 impl Wire {
+    fn new(address: &Address, settings: &Settings) -> (Self, mpsc::UnboundedReceiver<Submission>) {
+        // Unbounded in name only: each user bounds what it has in flight.
+        let (submissions, other_end) = mpsc::unbounded_channel();
+        let wire = Self {
+            address: address.clone(),
+            client_id: settings.client_id.clone(),
+            request_timeout: settings.request_timeout,
+            next_correlation_id: AtomicI32::new(0),
+            has_served: AtomicBool::new(false),
+            submissions,
+        };
+        (wire, other_end)
+    }
+
     async fn ask_versions(&self) -> Result<ApiVersionsResponse, Error> {
         let request = ApiVersionsRequest {
             client_software_name: "semel".into(),

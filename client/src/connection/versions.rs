@@ -65,6 +65,7 @@ fn newest_in_kafka_2_8(key: ApiKey) -> Option<i16> {
         DescribeCluster | DescribeProducers => 0,
         Heartbeat | LeaveGroup | InitProducerId | OffsetForLeaderEpoch => 4,
         FindCoordinator | ApiVersions | AddPartitionsToTxn | AddOffsetsToTxn | EndTxn | TxnOffsetCommit => 3,
+        SaslHandshake => 1,
         _ => return None,
     })
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use semel_client::internal::{Cluster, ErrorExt, Terms, by_topic};
+use semel_client::internal::{Cluster, ErrorExt, Operation, Resource, Terms, by_topic};
 use semel_client::{Error, ErrorKind, Offset, TopicPartition};
 use semel_protocol::LeaderEpoch;
 use semel_protocol::messages::{
@@ -123,7 +123,8 @@ fn by_partition(response: OffsetFetchResponse) -> BTreeMap<TopicPartition, Found
         let committed =
             offset.known().map(|offset| Committed { offset, leader_epoch, metadata: metadata.unwrap_or_default() });
         // An error comes with the offset -1, and must not pass for "nothing committed".
-        found.insert(TopicPartition::new(topic, index), Error::check(code).map(|()| committed));
+        let verdict = Error::check(code).map_err(|error| error.needing(Operation::Describe, Resource::Topic(&topic)));
+        found.insert(TopicPartition::new(topic, index), verdict.map(|()| committed));
     };
     for topic in response.topics {
         for each in topic.partitions {

@@ -9,7 +9,7 @@ mod submit;
 
 use std::collections::BTreeMap;
 
-use semel_client::internal::{ErrorExt, Terms, by_topic};
+use semel_client::internal::{ErrorExt, Operation, Resource, Terms, by_topic};
 use semel_client::{Error, ErrorCode, ErrorKind};
 use semel_protocol::messages::{
     OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic, OffsetCommitResponse,
@@ -144,7 +144,7 @@ async fn attempt(group: &Group, member: &Member, offsets: &BTreeMap<Key, Progres
             (Some(&code), Err(first)) if first.code() == Some(code) => first.clone(),
             (Some(&code), _) => Error::check(code).err()?,
         };
-        Some((key.clone(), error))
+        Some((key.clone(), error.needing(Operation::Read, Resource::Topic(&key.0.topic()))))
     };
     offsets.keys().filter_map(refusal).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use semel_client::internal::{Cluster, ErrorExt, Terms, by_topic, millis};
+use semel_client::internal::{Cluster, ErrorExt, Operation, Resource, Terms, by_topic, millis};
 use semel_client::{BrokerId, Error, ErrorCode};
 use semel_protocol::messages::{ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
 
@@ -53,6 +53,7 @@ pub(super) async fn listed(
         let found = listed.get(&(ask.partition.topic(), ask.partition.partition()));
         let found = found.ok_or_else(|| errors::unanswered(&ask.partition));
         let found = found.and_then(|found| Error::check(found.error_code).map(|()| found));
+        let found = found.map_err(|error| error.needing(Operation::Describe, Resource::Topic(&ask.partition.topic())));
         let answer = found.map(|found| Answer::Found(found.offset.known(), found.leader_epoch));
         (ask, answer.unwrap_or_else(|error| Answer::Failed(error.on(connection.address()))))
     };

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use semel_client::internal::{Address, Cluster, ErrorExt, Link, Terms, millis};
+use semel_client::internal::{Address, Cluster, ErrorExt, Link, Operation, Resource, Terms, millis};
 use semel_client::{BrokerId, Error, ErrorCode, ErrorKind, Offset};
 use semel_protocol::LeaderEpoch;
 use semel_protocol::batch::Batch;
@@ -145,7 +145,8 @@ fn sort(wanted: &Wanted, data: PartitionData, isolation: Isolation, first_with_r
         ErrorCode::CORRUPT_MESSAGE => {
             return Ok(Piece::empty(ask, from, corrupt(&[], "the broker found its log corrupt (CORRUPT_MESSAGE)")));
         }
-        code => Error::check(code)?,
+        code => Error::check(code)
+            .map_err(|error| error.needing(Operation::Read, Resource::Topic(&ask.partition.topic())))?,
     }
     if let Some(offset) = data.diverging_epoch.end_offset.known() {
         let end = EpochEnd { epoch: LeaderEpoch(data.diverging_epoch.epoch), offset };

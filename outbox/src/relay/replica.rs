@@ -49,7 +49,15 @@ impl<'a> Replica<'a> {
                 Err(Interruption::Deposed) => tracing::warn!("another replica has taken the outbox over"),
                 Err(Interruption::Rejected(culprits)) => self.culprits = culprits,
                 Err(Interruption::Halted(cause)) => return Err(halted(&cause)),
-                Err(Interruption::Failed(error)) if is_final(&error) => return Err(error),
+                Err(Interruption::Failed(error)) if is_final(&error) => {
+                    // Not `Aborted`, which would tell the caller to carry on.
+                    let kind = error.root_kind();
+                    return Err(if error.kind() == kind {
+                        error
+                    } else {
+                        error.becomes(kind, "the relay cannot go on")
+                    });
+                }
                 Err(Interruption::Failed(error)) => {
                     tracing::warn!(%error, "the relay starts again from its lease");
                     if matches!(self.relay.handle.status(), Status::Running) {

@@ -2,7 +2,7 @@
 
 use futures::FutureExt;
 use semel_client::internal::{Connection, shared_topic};
-use semel_client::{BrokerId, Error};
+use semel_client::{BrokerId, Error, ErrorKind};
 use tokio::time::Instant;
 
 use super::pacing::{Alarm, Pacing};
@@ -51,11 +51,15 @@ impl Driver {
             }
             Err(error) => {
                 broker.connecting.pause(&self.shared.cluster, now);
-                for lane in &self.active {
-                    let lane = &mut self.lanes[lane.0];
+                let accumulator = &mut *self.shared.accumulator.lock();
+                for active in &self.active {
+                    let lane = &mut self.lanes[active.0];
                     if lane.leader == Some(id) {
                         lane.trouble = Some(error.clone());
                         self.lookups.want(shared_topic(&lane.partition));
+                        if error.kind() != ErrorKind::Unavailable {
+                            lane.abandon(&mut accumulator.queues[active.0], &error, &mut self.settled);
+                        }
                     }
                 }
                 self.latest_trouble = Some(error);

@@ -2,7 +2,7 @@
 
 use futures::FutureExt;
 use semel_client::internal::{ErrorExt, Terms, TransactionVersion};
-use semel_client::{Error, ErrorKind};
+use semel_client::{Error, ErrorCode, ErrorKind};
 use semel_protocol::ProducerEpoch;
 use semel_protocol::messages::InitProducerIdRequest;
 use tokio::time::Instant;
@@ -61,6 +61,13 @@ impl Driver {
             let lane = &mut self.lanes[id.0];
             lane.trouble = Some(error.clone());
             if error.kind() != ErrorKind::Unavailable {
+                // Kafka gives an id to whoever may write to some topic, but its refusal names the cluster.
+                let error = match error.code() {
+                    Some(ErrorCode::CLUSTER_AUTHORIZATION_FAILED) => {
+                        error.clone().context(format!("an ACL is missing: Write on topic {:?}", lane.partition.topic()))
+                    }
+                    _ => error.clone(),
+                };
                 lane.abandon(&mut accumulator.queues[id.0], &error, &mut self.settled);
             }
         }

@@ -4,7 +4,9 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use futures::FutureExt;
-use semel_client::internal::{Connection, ErrorExt, TransactionVersion, by_topic, millis, shared_topic};
+use semel_client::internal::{
+    Connection, ErrorExt, Operation, Resource, TransactionVersion, by_topic, millis, shared_topic,
+};
 use semel_client::{BrokerId, Error, ErrorCode, ErrorKind};
 use semel_protocol::codec::Compression;
 use semel_protocol::messages::{PartitionProduceData, ProduceRequest, ProduceResponse, TopicProduceData};
@@ -121,7 +123,15 @@ impl Driver {
                 continue;
             };
             let answer = answers[index].1;
-            self.handle_verdict(id, attempt, Verdict::of_response(answer, address, transactional), now);
+            let verdict = match Verdict::of_response(answer, address, transactional) {
+                Verdict::Refused(error) => {
+                    let id = self.shared.settings.transactional_id.as_deref().unwrap_or_default();
+                    let error = error.needing(Operation::Write, Resource::TransactionalId(id));
+                    Verdict::Refused(error.needing(Operation::Write, Resource::Topic(&partition.topic())))
+                }
+                verdict => verdict,
+            };
+            self.handle_verdict(id, attempt, verdict, now);
             let hint = &answer.current_leader;
             if answer.error_code.is_error() && self.shared.cluster.address_of(hint.leader_id).is_some() {
                 self.lanes[id.0].take_hint(hint.leader_id, hint.leader_epoch);

@@ -22,12 +22,13 @@ macro_rules! for_each_request {
     ($check:ident $($with_oracle:ident)?) => {
         for_each_request!([$check $($with_oracle)?] ProduceRequest FetchRequest ListOffsetsRequest MetadataRequest
             OffsetCommitRequest OffsetFetchRequest FindCoordinatorRequest JoinGroupRequest HeartbeatRequest
-            LeaveGroupRequest SyncGroupRequest DescribeGroupsRequest ListGroupsRequest ApiVersionsRequest
-            CreateTopicsRequest DeleteTopicsRequest DeleteRecordsRequest InitProducerIdRequest
+            LeaveGroupRequest SyncGroupRequest DescribeGroupsRequest ListGroupsRequest SaslHandshakeRequest
+            ApiVersionsRequest CreateTopicsRequest DeleteTopicsRequest DeleteRecordsRequest InitProducerIdRequest
             OffsetForLeaderEpochRequest AddPartitionsToTxnRequest AddOffsetsToTxnRequest EndTxnRequest
-            TxnOffsetCommitRequest DescribeConfigsRequest CreatePartitionsRequest DeleteGroupsRequest
-            DescribeClusterRequest DescribeProducersRequest DescribeTransactionsRequest ListTransactionsRequest
-            ConsumerGroupHeartbeatRequest ConsumerGroupDescribeRequest DescribeTopicPartitionsRequest)
+            TxnOffsetCommitRequest DescribeConfigsRequest SaslAuthenticateRequest CreatePartitionsRequest
+            DeleteGroupsRequest DescribeClusterRequest DescribeProducersRequest DescribeTransactionsRequest
+            ListTransactionsRequest ConsumerGroupHeartbeatRequest ConsumerGroupDescribeRequest
+            DescribeTopicPartitionsRequest)
     };
     ([$check:ident] $($request:ident)*) => {{
         let keys = [$(<crate::messages::$request as crate::Request>::KEY),*];

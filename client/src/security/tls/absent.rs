@@ -1,0 +1,42 @@
+//! Takes the place of TLS in a build without it.
+
+use std::io;
+
+use super::Tls;
+use crate::address::Address;
+use crate::environment::Transport;
+use crate::error::{Error, ErrorExt, ErrorKind};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Encryptor {}
+
+impl Encryptor {
+    pub fn new(
+        Tls { ca: _ca, client_certificate: _certificate, ignores_host_name: _ignores }: &Tls,
+    ) -> Result<Self, Error> {
+        let message = "TLS was asked for, but this build lacks it; enable semel's feature `tls`";
+        Err(Error::new(ErrorKind::Misconfigured, message))
+    }
+
+    pub async fn encrypt(&self, _: &Address, _: Box<dyn Transport>) -> Result<Box<dyn Transport>, Error> {
+        match *self {}
+    }
+}
+
+pub(crate) fn explain(_: &io::Error) -> Option<Error> {
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Client, Oidc, Sasl, Tls};
+
+    #[test]
+    fn a_missing_feature_is_named() {
+        let builder = Client::builder("localhost");
+        let error = builder.clone().tls(Tls::new()).build_lazy().unwrap_err();
+        assert!(error.to_string().contains("feature `tls`"), "{error}");
+        let error = builder.sasl(Sasl::oidc(Oidc::new("https://localhost", "id", "secret"))).build_lazy().unwrap_err();
+        assert!(error.to_string().contains("feature `oauth`"), "{error}");
+    }
+}

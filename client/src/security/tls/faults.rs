@@ -1,0 +1,47 @@
+//! Tells a failure of TLS that will not pass from a connection that merely broke.
+
+use std::io;
+
+use rustls::{AlertDescription as Alert, CertificateError, Error as TlsError};
+
+use crate::error::{ConnectStep, Error, ErrorExt, ErrorKind};
+
+/// `None` if another attempt may do better.
+pub(crate) fn explain(error: &io::Error) -> Option<Error> {
+    let inner = error.get_ref()?;
+    let Some(error) = inner.downcast_ref::<TlsError>() else { return explain(inner.downcast_ref()?) };
+    let (kind, message) = match error {
+        TlsError::InvalidCertificate(fault) => (ErrorKind::Misconfigured, of_certificate(fault)),
+        TlsError::AlertReceived(
+            alert @ (Alert::CertificateRequired
+            | Alert::BadCertificate
+            | Alert::CertificateUnknown
+            | Alert::CertificateExpired
+            | Alert::CertificateRevoked
+            | Alert::UnsupportedCertificate
+            | Alert::UnknownCA
+            | Alert::AccessDenied),
+        ) => (ErrorKind::Denied, format!("it wants a valid client certificate from a CA that it trusts ({alert:?})")),
+        TlsError::AlertReceived(
+            alert @ (Alert::HandshakeFailure | Alert::ProtocolVersion | Alert::InsufficientSecurity),
+        ) => {
+            let causes = "it wants a client certificate, or has no modern cipher suite of TLS 1.2 or 1.3";
+            (ErrorKind::Misconfigured, format!("it refused the TLS handshake ({alert:?}); {causes}"))
+        }
+        TlsError::PeerIncompatible(why) => (ErrorKind::Misconfigured, format!("its TLS is incompatible ({why:?})")),
+        _ => return None,
+    };
+    Some(Error::new(kind, message).during(ConnectStep::Tls))
+}
+
+fn of_certificate(fault: &CertificateError) -> String {
+    match fault {
+        CertificateError::UnknownIssuer | CertificateError::BadSignature => {
+            "its certificate is not signed by a trusted authority; give the client that CA's certificate".into()
+        }
+        CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. } => {
+            format!("its certificate has no subjectAltName for this host name: {fault}")
+        }
+        _ => format!("its certificate is invalid: {fault}"),
+    }
+}

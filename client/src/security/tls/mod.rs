@@ -1,0 +1,91 @@
+//! The settings of TLS. They exist in every build, so that asking for TLS where it is missing is a clear error.
+
+#[cfg(not(feature = "tls"))]
+mod absent;
+#[cfg(feature = "tls")]
+mod encryptor;
+#[cfg(feature = "tls")]
+mod faults;
+#[cfg(feature = "tls")]
+mod pem;
+
+use std::fmt;
+use std::path::PathBuf;
+
+#[cfg(not(feature = "tls"))]
+pub(crate) use self::absent::{Encryptor, explain};
+#[cfg(feature = "tls")]
+pub(crate) use self::{encryptor::Encryptor, faults::explain};
+use super::Secret;
+
+/// Whom to trust over TLS 1.2 or 1.3, and which certificate to present. It needs the feature `tls`.
+///
+/// Files are read once, when the client is made.
+///
+/// ```
+/// # use semel_client::{Pem, Tls};
+/// let tls = Tls::new().ca(Pem::file("ca.pem")).client_certificate(Pem::file("billing.pem"), Pem::file("billing.key"));
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use = "these settings do nothing until a client is given them"]
+pub struct Tls {
+    ca: Option<Pem>,
+    client_certificate: Option<(Pem, Pem)>,
+    ignores_host_name: bool,
+}
+
+impl Tls {
+    /// Trusts the system's roots, checks host names, and presents no certificate.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Trusts the one or more authorities in `certificates`, in place of the system's.
+    pub fn ca(self, certificates: Pem) -> Self {
+        Self { ca: Some(certificates), ..self }
+    }
+
+    /// Presents `chain`, which starts with the client's own certificate, to servers that ask. The key is unencrypted
+    /// PKCS #8, PKCS #1 or SEC1. One PEM that holds both can be given twice.
+    pub fn client_certificate(self, chain: Pem, key: Pem) -> Self {
+        Self { client_certificate: Some((chain, key)), ..self }
+    }
+
+    /// Whether a certificate must name the host that was dialled. It must by default. Otherwise anyone with a
+    /// certificate from a trusted authority can pose as the server.
+    pub fn verify_host_name(self, verify: bool) -> Self {
+        Self { ignores_host_name: !verify, ..self }
+    }
+}
+
+/// Certificates or a key in PEM form.
+#[derive(Clone)]
+pub struct Pem(Source);
+
+#[derive(Clone)]
+enum Source {
+    File(PathBuf),
+    Text(Secret),
+}
+
+impl Pem {
+    /// What is in the file at `path`.
+    pub fn file(path: impl Into<PathBuf>) -> Self {
+        Self(Source::File(path.into()))
+    }
+
+    /// The text itself. Its line breaks may have become spaces or `\n`, as in properties and environment variables.
+    pub fn text(text: impl Into<String>) -> Self {
+        Self(Source::Text(Secret(text.into())))
+    }
+}
+
+impl fmt::Debug for Pem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Source::File(path) if path.to_string_lossy().contains("-----") => f.write_str("PEM text given as a path"),
+            Source::File(path) => write!(f, "file {path:?}"),
+            Source::Text(text) => write!(f, "PEM text {text:?}"),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! A stand-in for a broker that knows little but SASL, for what Apache Kafka cannot be made to do on cue.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use semel::{BrokerId, Client, Error, ErrorCode, Sasl};
+use semel_client::internal::{self, Address, AutoCreate, Connection, Connector, Environment, Transport};
+use semel_protocol::frame::{decode_request, decode_request_header, encode_response};
+use semel_protocol::messages::*;
+use semel_protocol::{ApiKey, Request};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
+use tokio::time::{Instant, sleep};
+
+#[derive(Clone, Default)]
+pub struct Gate(Arc<Mutex<State>>);
+
+#[derive(Default)]
+pub struct State {
+    pub session_lifetime: Option<Duration>,
+    /// It hangs up at the next request of each of these kinds in turn.
+    pub restarts: VecDeque<ApiKey>,
+    /// It refuses, and quotes, a login that holds this.
+    pub banned: Option<&'static str>,
+    pub logins: Vec<String>,
+    pub requests: Vec<ApiKey>,
+}
+
+impl Gate {
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap()
+    }
+
+    pub fn client(&self, sasl: Sasl) -> Client {
+        let environment = Environment::default().with_connector(Arc::new(self.clone()));
+        internal::with_environment(Client::builder("gate.invalid"), environment).sasl(sasl).build_lazy().unwrap()
+    }
+
+    async fn serve(self, mut stream: DuplexStream) -> Option<()> {
+        let mut expires = Some(Instant::now());
+        loop {
+            let mut frame = vec![0; stream.read_u32().await.ok()? as usize];
+            stream.read_exact(&mut frame).await.ok()?;
+            let (header, body) = decode_request_header(frame.into()).unwrap();
+            let (key, version, id) = (ApiKey::from_number(header.api_key)?, header.version, header.correlation_id);
+            if self.state().restarts.pop_front_if(|at| *at == key).is_some() {
+                return None;
+            }
+            let response = match key {
+                ApiKey::ApiVersions => {
+                    let offer = |key: &ApiKey| ApiVersion { api_key: *key as i16, min_version: 0, max_version: 9 };
+                    let api_keys = ApiKey::ALL.iter().map(offer).collect();
+                    reply::<ApiVersionsRequest>(ApiVersionsResponse { api_keys, ..Default::default() }, version, id)
+                }
+                ApiKey::SaslHandshake => reply::<SaslHandshakeRequest>(Default::default(), version, id),
+                ApiKey::SaslAuthenticate => {
+                    expires = self.state().session_lifetime.map(|lifetime| Instant::now() + lifetime);
+                    reply::<SaslAuthenticateRequest>(self.judge(decode_request(body, version).unwrap()), version, id)
+                }
+                _ if expires.is_some_and(|expires| Instant::now() >= expires) => return None,
+                ApiKey::Produce => {
+                    wait(decode_request::<ProduceRequest>(body, version).unwrap().timeout_ms).await;
+                    Bytes::new()
+                }
+                ApiKey::Fetch => {
+                    wait(decode_request::<FetchRequest>(body, version).unwrap().max_wait_ms).await;
+                    reply::<FetchRequest>(Default::default(), version, id)
+                }
+                _ => {
+                    let (node_id, host) = (BrokerId(1), "gate.invalid".into());
+                    let brokers = vec![MetadataResponseBroker { node_id, host, port: 9092, rack: None }];
+                    reply::<MetadataRequest>(MetadataResponse { brokers, ..Default::default() }, version, id)
+                }
+            };
+            self.state().requests.push(key);
+            stream.write_all(&response).await.ok()?;
+        }
+    }
+
+    fn judge(&self, request: SaslAuthenticateRequest) -> SaslAuthenticateResponse {
+        let (mut state, login) = (self.state(), String::from_utf8(request.auth_bytes.into()).unwrap());
+        state.logins.push(login.clone());
+        if state.banned.is_some_and(|banned| login.contains(banned)) {
+            let error_code = ErrorCode::SASL_AUTHENTICATION_FAILED;
+            return SaslAuthenticateResponse { error_code, error_message: Some(login), ..Default::default() };
+        }
+        let session_lifetime_ms = state.session_lifetime.unwrap_or_default().as_millis() as i64;
+        SaslAuthenticateResponse { session_lifetime_ms, ..Default::default() }
+    }
+}
+
+async fn wait(millis: i32) {
+    sleep(Duration::from_millis(millis as u64)).await;
+}
+
+fn reply<R: Request>(response: R::Response, version: i16, id: i32) -> Bytes {
+    encode_response::<R>(&response, version, id).unwrap().into_bytes()
+}
+
+#[async_trait]
+impl Connector for Gate {
+    async fn connect(&self, _: &Address) -> io::Result<Box<dyn Transport>> {
+        let ((near, far), gate) = (duplex(1 << 16), self.clone());
+        Environment::default().spawn(async move { _ = gate.serve(far).await });
+        Ok(Box::new(near))
+    }
+}
+
+/// One attempt at a new connection.
+pub async fn connect(client: &Client) -> Result<Connection, Error> {
+    let cluster = internal::cluster(client);
+    if cluster.address_of(BrokerId(1)).is_none() {
+        cluster.metadata(&[], AutoCreate::No, cluster.deadline()).await?;
+    }
+    cluster.connect(BrokerId(1), cluster.deadline()).await
+}

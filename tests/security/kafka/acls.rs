@@ -1,0 +1,83 @@
+//! The ACLs in `docs/security.md` are enough, and each is needed and named when it is missing.
+
+use semel::{ErrorKind, GroupProtocol};
+use semel_client::internal::Operation::{Describe, Read, Write};
+
+use super::authorizer::{Acl, On, user_with};
+use super::components::{Component, Job, produce};
+use super::*;
+
+fn least_acls<'a>(component: Component, job: &'a Job, prefix: &'a str) -> Vec<Acl<'a>> {
+    let (input, output) = ((Read, On::Topic, &*job.input), (Write, On::Topic, &*job.output));
+    let group = (Read, On::Group, &*job.name);
+    match component {
+        Component::Producer => vec![output],
+        Component::Consumer(_) | Component::Inbox => vec![input, group],
+        Component::Pool => vec![input, group, output],
+        Component::Transactions => vec![input, group, output, (Write, On::TransactionalId, &job.name)],
+        Component::Pipeline => vec![input, group, output, (Write, On::TransactionalId, prefix)],
+        Component::Relay => {
+            let checkpoints = (Read, On::Topic, &*job.checkpoints);
+            vec![output, checkpoints, (Read, On::Group, prefix), (Write, On::TransactionalId, prefix)]
+        }
+    }
+}
+
+/// Runs with the least ACLs, and then with each in turn cut down to Describe, which gets furthest before it fails.
+async fn check(component: Component) {
+    for weakened in std::iter::once(None).chain((0..).map(Some)) {
+        let job = Job::new().await;
+        let prefix = format!("{}*", job.name);
+        let mut acls = least_acls(component, &job, &prefix);
+        let Some(weakened) = weakened else {
+            job.run(component, &promptly(user_with(&acls)).await).await.unwrap();
+            continue;
+        };
+        let (operation, on, name) = acls[weakened];
+        acls[weakened].0 = Describe;
+
+        let error = job.run(component, &promptly(user_with(&acls)).await).await.unwrap_err();
+
+        println!("{component:?} without {operation:?} on {on:?}: {error:?}");
+        let noun = if let On::TransactionalId = on { "transactional id" } else { &format!("{on:?}").to_lowercase() };
+        let text = error.to_string();
+        let names_it = text.contains(&format!("{operation:?} on {noun} ")) && text.contains(name.trim_end_matches('*'));
+        assert!(names_it && error.kind() == ErrorKind::Denied, "{operation:?} on {noun} {name}: {error:?}");
+        if weakened + 1 == acls.len() {
+            break;
+        }
+    }
+}
+
+macro_rules! checks {
+    ($($name:ident: $component:expr,)*) => {$(
+        #[tokio::test]
+        async fn $name() {
+            check($component).await;
+        }
+    )*};
+}
+
+checks! {
+    of_a_producer: Component::Producer,
+    of_a_classic_consumer: Component::Consumer(GroupProtocol::Classic),
+    of_a_kip_848_consumer: Component::Consumer(GroupProtocol::Consumer),
+    of_a_pool_with_dead_letters: Component::Pool,
+    of_a_transactional_producer: Component::Transactions,
+    of_a_pipeline: Component::Pipeline,
+    of_a_relay: Component::Relay,
+    of_an_inbox: Component::Inbox,
+}
+
+#[tokio::test]
+async fn a_user_without_any_is_told_the_first_that_is_missing() {
+    let (job, nobody) = (Job::new().await, promptly(user_with(&[])).await);
+
+    let error = promptly(produce(&nobody, &job.output)).await.unwrap_err();
+    assert_fault(&error, ErrorKind::Denied, &format!("Describe on topic {:?}", job.output));
+    let error = job.run(Component::Transactions, &nobody).await.unwrap_err();
+    assert_fault(&error, ErrorKind::Denied, &format!("Describe on transactional id {:?}", job.name));
+    for component in [Component::Consumer(GroupProtocol::Consumer), Component::Pool, Component::Relay] {
+        assert_fault(&job.run(component, &nobody).await.unwrap_err(), ErrorKind::Denied, "is missing: Describe on");
+    }
+}

@@ -1,0 +1,83 @@
+//! On Apache Kafka, as `scripts/test-security` sets it up.
+
+mod acls;
+mod authorizer;
+mod components;
+mod handshakes;
+mod renewals;
+
+use std::path::PathBuf;
+use std::time::{Duration, UNIX_EPOCH};
+use std::{env, fs};
+
+use async_trait::async_trait;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use semel::{Client, ClientBuilder, NewTopic, Pem, Sasl, Tls, Token, TokenFailure, TokenProvider};
+use serde_json::json;
+
+use crate::support::*;
+
+fn file(name: &str) -> PathBuf {
+    PathBuf::from(env::var_os("SEMEL_TEST_SECURE_KAFKA").expect("scripts/test-security runs these tests")).join(name)
+}
+
+fn address(listener: &str) -> String {
+    let (settings, prefix) = (fs::read_to_string(file("1/server.properties")).unwrap(), format!("{listener}://"));
+    settings.split(['=', ',', '\n']).find_map(|entry| entry.strip_prefix(&prefix)).unwrap().into()
+}
+
+fn at(listener: &str) -> ClientBuilder {
+    Client::builder(address(listener))
+}
+
+fn trusting(ca: &str) -> Tls {
+    Tls::new().ca(Pem::file(file(&format!("{ca}.pem"))))
+}
+
+fn logged_in(sasl: Sasl) -> ClientBuilder {
+    at("SASL_TLS").tls(trusting("ca")).sasl(sasl)
+}
+
+/// It may do anything.
+fn superuser() -> Client {
+    at("PLAINTEXT").build_lazy().unwrap()
+}
+
+fn unique(base: &str) -> String {
+    format!("{base}-{:08x}", fastrand::u32(..))
+}
+
+async fn create_topic(name: &str) {
+    superuser().admin().create_topic(NewTopic::new(name).partitions(1)).await.unwrap();
+}
+
+/// Shorter than the timeouts up to which the client retries, so a failure within it was not found by waiting.
+async fn promptly<T>(work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_secs(55), Box::pin(work)).await.expect("it should have ended by now")
+}
+
+/// An unsigned JWT.
+fn jwt(user: &str) -> String {
+    let claims = json!({ "sub": user, "exp": (UNIX_EPOCH.elapsed().unwrap() + HOUR).as_secs() });
+    let [header, claims] =
+        [json!({ "alg": "none" }), claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()));
+    format!("{header}.{claims}.")
+}
+
+struct Fixed(String);
+
+#[async_trait]
+impl TokenProvider for Fixed {
+    async fn token(&self) -> Result<Token, TokenFailure> {
+        Ok(Token::new(&self.0, HOUR).extension("logicalCluster", "lkc-1"))
+    }
+}
+
+fn mechanisms(password: &str, token: &str) -> [Sasl; 4] {
+    [
+        Sasl::plain("alice", password),
+        Sasl::scram_sha_256("alice", password),
+        Sasl::scram_sha_512("alice", password),
+        Sasl::oauth_bearer(Fixed(token.into())),
+    ]
+}

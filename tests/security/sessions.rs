@@ -1,0 +1,82 @@
+//! Logging in, and again when a session runs out.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use semel::{ErrorKind, Sasl};
+use semel_client::internal::{self, ErrorExt};
+use semel_protocol::ApiKey::{self, *};
+use semel_protocol::messages::{FetchRequest, MetadataRequest, ProduceRequest};
+use tokio::time::sleep;
+
+use crate::gate::{Gate, connect};
+use crate::support::*;
+
+fn gate_with_sessions_of(lifetime: Duration) -> Gate {
+    let gate = Gate::default();
+    gate.state().session_lifetime = Some(lifetime);
+    gate
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_that_restarts_in_mid_handshake_is_tried_again() {
+    let gate = Gate::default();
+    gate.state().restarts = [ApiVersions, SaslHandshake, SaslAuthenticate, Metadata].into();
+    let client = gate.client(Sasl::plain("alice", PASSWORD));
+
+    let cluster = internal::cluster(&client);
+    cluster.persist("connect", cluster.deadline(), || connect(&client)).await.unwrap();
+
+    assert!(gate.state().restarts.is_empty());
+    assert_eq!(gate.state().logins[0], "\0alice\0open-sesame");
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_behind_a_poll_that_outlasts_the_session_are_each_served_once_and_in_order() {
+    let gate = gate_with_sessions_of(Duration::from_secs(10));
+    let connection = connect(&gate.client(Sasl::plain("alice", PASSWORD))).await.unwrap();
+    gate.state().requests.clear();
+    let (poll, held) = (FetchRequest { max_wait_ms: 15_000, ..Default::default() }, Duration::from_secs(15));
+
+    let (mut polls, mut writes) = (Vec::new(), Vec::new());
+    for _ in 0..3 {
+        writes.push(connection.send_one_way(&ProduceRequest::default(), 9));
+        polls.push(connection.send(&poll, 9, held));
+    }
+    tokio::try_join!(try_join_all(polls), try_join_all(writes)).unwrap();
+
+    let round: &[ApiKey] = &[SaslHandshake, SaslAuthenticate, Produce, Fetch];
+    assert_eq!(gate.state().requests, [&round[2..], round, round].concat());
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_without_acknowledgement_do_not_pile_up_past_the_session_at_a_slow_broker() {
+    let gate = gate_with_sessions_of(Duration::from_secs(10));
+    let connection = connect(&gate.client(Sasl::plain("alice", PASSWORD))).await.unwrap();
+    let slow = ProduceRequest { timeout_ms: 300, ..Default::default() };
+
+    try_join_all(Vec::from_iter((0..500).map(|_| connection.send_one_way(&slow, 9)))).await.unwrap();
+    connection.send(&MetadataRequest::default(), 9, Duration::ZERO).await.unwrap();
+
+    assert_eq!(gate.state().requests.iter().filter(|key| **key == Produce).count(), 500);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_connection_renews_when_it_is_next_used_and_a_refusal_leaves_nothing_in_doubt() {
+    let gate = gate_with_sessions_of(HOUR);
+    let connection = connect(&gate.client(Sasl::plain("alice", "old"))).await.unwrap();
+    let ask = || connection.send(&MetadataRequest::default(), 9, Duration::ZERO);
+    gate.state().logins.clear();
+
+    sleep(5 * HOUR).await;
+    try_join_all([ask(), ask()]).await.unwrap();
+    assert_eq!(gate.state().logins.len(), 1);
+
+    gate.state().banned = Some("alice");
+    sleep(HOUR).await;
+    for reply in [ask(), ask()] {
+        let error = reply.await.unwrap_err();
+        assert_fault(&error, ErrorKind::Denied, "could not log in as \"alice\"");
+        assert!(!error.is_unanswered() && connection.is_closed());
+    }
+}
