@@ -13,9 +13,9 @@
 //!
 //! A story is compiled three times, so what needs no database belongs in a plain function.
 
-#[cfg(feature = "testcontainers")]
-mod containers;
 mod database;
+#[cfg(feature = "testcontainers")]
+mod docker;
 mod running;
 
 use std::env;
@@ -66,7 +66,7 @@ fn servers(engine: Engine) -> impl Iterator<Item = String> {
     const SOURCES: &[fn() -> Option<String>] = &[
         || Some(env::var_os("SEMEL_TEST_DATABASES")?.to_string_lossy().into_owned()),
         #[cfg(feature = "testcontainers")]
-        containers::start,
+        docker::start,
     ];
     static LIST: LazyLock<String> = LazyLock::new(|| SOURCES.iter().find_map(|source| source()).unwrap_or_default());
     let engine_of = |url: &str| match url.split_once("://") {
