@@ -281,7 +281,9 @@ fn meaning(code: ErrorCode) -> (ErrorKind, Option<&'static str>) {
         | ErrorCode::CLUSTER_AUTHORIZATION_FAILED
         | ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED => (Denied, Some("an ACL is missing")),
         ErrorCode::SASL_AUTHENTICATION_FAILED => (Denied, None),
-        ErrorCode::PRODUCER_FENCED | ErrorCode::FENCED_INSTANCE_ID => (Fenced, None),
+        ErrorCode::PRODUCER_FENCED => (Fenced, None),
+        // A member that has joined again gets this for a request under its old id. Only its heartbeats can tell.
+        ErrorCode::FENCED_INSTANCE_ID => (Rebalanced, None),
         ErrorCode::ILLEGAL_GENERATION
         | ErrorCode::UNKNOWN_MEMBER_ID
         | ErrorCode::REBALANCE_IN_PROGRESS

@@ -27,3 +27,8 @@ pub(crate) fn stopped() -> Error {
 pub(crate) fn unanswered(partition: &TopicPartition) -> Error {
     Error::new(ErrorKind::Unavailable, "the broker's response leaves out this partition").at(partition)
 }
+
+/// For a refusal that proves a static member to have a successor.
+pub(crate) fn replaced(refusal: Error) -> Error {
+    refusal.becomes(ErrorKind::Fenced, "another consumer has taken this instance_id")
+}

@@ -3,7 +3,7 @@
 use std::future::pending;
 
 use semel::testing::Instance;
-use semel::{Error, ErrorCode, ErrorKind, Message, Pipeline, Record};
+use semel::{Error, ErrorCode, ErrorKind, Message, Pipeline, Record, WorkerPool};
 
 use super::*;
 
@@ -59,6 +59,49 @@ fn a_member_whose_id_is_taken_is_out_for_good() {
         kafka.write(&orders, 0, ["a"]).await;
         assert_eq!(take(&mut new, 1).await, ["a"]);
     });
+}
+
+#[test]
+fn a_member_outlives_its_own_first_join_that_arrives_late() {
+    on_embedded(async |kafka, cluster| {
+        let (orders, team, diary) = (kafka.topic("orders", 1).await, Team::classic(kafka.clone()), Diary::default());
+        let late = cluster.next(Api::JoinGroup).hold_request_and_disconnect();
+        let mut ann = start(team.member(&orders).instance_id("ann").listener(diary.clone())).await;
+        ann.joined().await.unwrap();
+
+        late.release();
+
+        assert_eq!(diary.reaches(2).await, ["assigned [0]", "lost [0]"]);
+        kafka.write(&orders, 0, ["a"]).await;
+        assert_eq!(take(&mut ann, 1).await, ["a"]);
+    });
+}
+
+#[test]
+fn a_commit_under_a_members_earlier_id_does_not_halt_its_runner() {
+    for api in [Api::OffsetCommit, Api::TxnOffsetCommit] {
+        on_embedded(async move |kafka, cluster| {
+            let (orders, team) = (kafka.topic("orders", 1).await, Team::classic(kafka.clone()));
+            let member = team.member(&orders).instance_id("ann");
+            let commit = cluster.next(api).hold_request();
+            let story = async {
+                kafka.write(&orders, 0, ["a"]).await;
+                commit.struck().await;
+                let members = || cluster.group("billing").unwrap().members;
+                cluster.evict_member("billing", &members()[0].member_id);
+                until(|| !members().is_empty()).await;
+                commit.release();
+                until(|| cluster.committed_offset("billing", &orders, 0) == Some(Offset(1))).await;
+            };
+            let end = if api == Api::OffsetCommit {
+                WorkerPool::new(start(member).await).run(|_| async { Ok(()) }, story).await
+            } else {
+                let pipeline = Pipeline::new(&kafka.client(), team.name()).consumer(|_| member);
+                pipeline.run(|_| async { Ok(Vec::<Record>::new()) }, story).await
+            };
+            end.unwrap();
+        });
+    }
 }
 
 #[test]

@@ -114,9 +114,6 @@ fn judge_abort(cause: Error) -> Settled {
             ErrorKind::Misconfigured,
             "the cluster refuses commit maps of max_commit_map_size; lower that to its offset.metadata.max.bytes",
         )),
-        Some(ErrorCode::FENCED_INSTANCE_ID) => {
-            Settled::Halt(cause.becomes(ErrorKind::Fenced, "another instance has this one's id"))
-        }
         _ => match cause.root_kind() {
             kind @ (ErrorKind::Denied | ErrorKind::Misconfigured) => {
                 Settled::Halt(cause.becomes(kind, "the pipeline cannot commit"))

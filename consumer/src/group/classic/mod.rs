@@ -27,7 +27,7 @@ use self::leader::Survey;
 use self::roster::Roster;
 use self::session::{Session, Verdict, may_pass};
 use super::{Cause, Departure, Seat, Subscription};
-use crate::errors::REST;
+use crate::errors::{self, REST};
 use crate::membership::{Generation, Member};
 use crate::shared::Shared;
 
@@ -56,7 +56,12 @@ pub(crate) struct ClassicMember<'a> {
 impl<'a> ClassicMember<'a> {
     pub fn new(seat: Seat<'a>, subscription: Subscription) -> Self {
         let (Shared { cluster, settings, .. }, now) = (seat.shared, Instant::now());
-        let mut session = Session::new(settings.session_timeout, cluster.settings().operation_timeout, now);
+        let mut session = Session::new(
+            settings.session_timeout,
+            settings.max_poll_interval,
+            cluster.settings().operation_timeout,
+            now,
+        );
         session.member.instance_id = settings.instance_id.clone();
         let (coordinator, backoff) = (Coordinator::of_group(cluster, &seat.group.id), cluster.backoff());
         Self {
@@ -150,7 +155,7 @@ impl<'a> ClassicMember<'a> {
                 Ok(survey) => return Ok(survey),
                 Err(error) => {
                     if self.handle(&error) == Verdict::Fenced {
-                        return Err(error);
+                        return Err(errors::replaced(error));
                     }
                     sleep(if may_pass(&error) { self.backoff.next_pause() } else { REST }).await;
                 }
@@ -175,7 +180,7 @@ impl<'a> ClassicMember<'a> {
                 Verdict::Retry => pause = interval,
                 Verdict::Rejoin => return Ok(Cause::Others),
                 Verdict::Lost => return Ok(Cause::HeartbeatTimedOut),
-                Verdict::Fenced => return Err(error),
+                Verdict::Fenced => return Err(errors::replaced(error)),
             }
         }
     }

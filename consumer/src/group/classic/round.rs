@@ -59,7 +59,12 @@ impl ClassicMember<'_> {
             let generation = self.session.member.generation.0;
             let subscription = Subscription { topics: self.topics.clone(), owned: self.seat.claim(), generation };
             let (request, terms) = (self.join_request(&subscription, cause)?, self.held_terms());
+            // A member that cannot even connect has sent nothing.
+            self.coordinator.connection(self.seat.shared.cluster.deadline()).await?;
+            let is_anonymous = usize::from(request.member_id.is_empty());
+            self.session.stray_joins += is_anonymous;
             let (response, verdict) = self.coordinator.exchange(&request, terms, |it| it.error_code).await?;
+            self.session.stray_joins -= is_anonymous;
             let member = &mut self.session.member;
             if response.error_code == ErrorCode::MEMBER_ID_REQUIRED
                 && member.id.is_empty()

@@ -25,20 +25,34 @@ pub(super) enum Verdict {
 pub(super) struct Session {
     /// Has the generation of the last join, even if its assignment never came: the claims made in it still stand.
     pub member: Member,
+    /// Joins without a member id that got no answer. One that arrives late takes a static member's place.
+    pub stray_joins: usize,
     timeout: Duration,
+    rebalance_timeout: Duration,
     patience: Duration,
     /// When the coordinator last showed that it counts this member.
     last_heard: Instant,
     failing_since: Option<Instant>,
+    /// Since when something else has had this member's instance id.
+    displaced_since: Option<Instant>,
 }
 
 impl Session {
-    pub fn new(timeout: Duration, patience: Duration, now: Instant) -> Self {
-        Self { member: Member::OUTSIDER, timeout, patience, last_heard: now, failing_since: None }
+    pub fn new(timeout: Duration, rebalance_timeout: Duration, patience: Duration, now: Instant) -> Self {
+        Self {
+            member: Member::OUTSIDER,
+            stray_joins: 0,
+            timeout,
+            rebalance_timeout,
+            patience,
+            last_heard: now,
+            failing_since: None,
+            displaced_since: None,
+        }
     }
 
     pub fn heard(&mut self, now: Instant) {
-        self.last_heard = now;
+        (self.last_heard, self.displaced_since) = (now, None);
     }
 
     /// Notes that a heartbeat or a whole rebalance has gone through.
@@ -58,6 +72,7 @@ impl Session {
                 self.succeeded(now);
                 return Verdict::Rejoin;
             }
+            Some(ErrorCode::FENCED_INSTANCE_ID) if self.may_be_displaced_by_itself(now) => {}
             Some(ErrorCode::FENCED_INSTANCE_ID) => return Verdict::Fenced,
             Some(ErrorCode::UNKNOWN_MEMBER_ID) => self.member.id.clear(),
             Some(ErrorCode::ILLEGAL_GENERATION) => {}
@@ -66,6 +81,13 @@ impl Session {
         }
         self.member.generation = Generation::NONE;
         Verdict::Lost
+    }
+
+    /// A stray join sends no heartbeats, so it outlives its round by one session at most. Until then this member keeps
+    /// asking under its old id, which cannot fence a real successor.
+    fn may_be_displaced_by_itself(&mut self, now: Instant) -> bool {
+        let lasted = now - *self.displaced_since.get_or_insert(now);
+        self.stray_joins > 0 && lasted <= self.rebalance_timeout + self.timeout
     }
 
     /// What to tell the application, if the failure will not pass by itself or has lasted too long.
@@ -94,7 +116,7 @@ mod tests {
 
     fn joined(now: Instant) -> Session {
         let member = Member { generation: Generation(4), id: "m".into(), instance_id: None };
-        Session { member, ..Session::new(45 * SECOND, 60 * SECOND, now) }
+        Session { member, ..Session::new(45 * SECOND, 300 * SECOND, 60 * SECOND, now) }
     }
 
     #[test]
@@ -111,6 +133,17 @@ mod tests {
             assert_eq!(session.judge(&Error::from_code(code, None), start + seconds * SECOND), verdict, "{code}");
             assert_eq!((session.member.generation.0, session.member.id.as_str()), (generation, id), "{code}");
         }
+    }
+
+    #[test]
+    fn only_a_member_with_a_stray_join_waits_for_its_instance_id_and_not_for_ever() {
+        let (start, refusal) = (Instant::now(), Error::from_code(ErrorCode::FENCED_INSTANCE_ID, None));
+        assert_eq!(joined(start).judge(&refusal, start), Verdict::Fenced);
+
+        let mut session = Session { stray_joins: 1, ..joined(start) };
+        let verdicts = [0, 345, 346].map(|seconds| session.judge(&refusal, start + seconds * SECOND));
+        assert_eq!(verdicts, [Verdict::Lost, Verdict::Lost, Verdict::Fenced]);
+        assert_eq!(session.member.id, "m");
     }
 
     #[test]

@@ -6,6 +6,8 @@ use semel_client::internal::ErrorExt;
 use semel_client::{Error, ErrorCode, ErrorKind};
 use tokio::time::Instant;
 
+use crate::errors;
+
 /// Brokers do not tell their session timeout. This is Kafka's default.
 const USUAL_SESSION: Duration = Duration::from_secs(45);
 /// Outlasts the longest session that Kafka allows by default, which is 60 s.
@@ -66,7 +68,8 @@ impl Standing {
         let task = format!("could not take part in group {group:?}");
         let is_inside = self.expiry().is_some();
         match error.code() {
-            Some(ErrorCode::FENCED_INSTANCE_ID | ErrorCode::UNSUPPORTED_ASSIGNOR) => Verdict::Fatal(error),
+            Some(ErrorCode::FENCED_INSTANCE_ID) => Verdict::Fatal(errors::replaced(error)),
+            Some(ErrorCode::UNSUPPORTED_ASSIGNOR) => Verdict::Fatal(error),
             Some(ErrorCode::UNSUPPORTED_VERSION) | None if error.kind() == ErrorKind::Misconfigured && !is_inside => {
                 Verdict::Fatal(error.context(
                     "GroupProtocol::Consumer needs Kafka 4.0 or later, with that protocol enabled; otherwise use Classic",
