@@ -56,5 +56,9 @@ mod inbox {}
 mod test_cluster {}
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/crash-testing.md")]
+mod crash_testing {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/security.md")]
 mod security {}

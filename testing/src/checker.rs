@@ -1,8 +1,10 @@
 //! The checker of loss, duplicates and order.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::{self, Debug};
 use std::hash::Hash;
+
+use semel_broker_core::{RecordStatus, StoredRecord};
 
 /// How many findings of each kind a verdict keeps.
 const EXAMPLES: usize = 5;
@@ -26,7 +28,31 @@ where
     K: Hash + Eq + Debug,
     I: Hash + Eq + Debug,
 {
-    let expected: Vec<_> = expected.into_iter().collect();
+    compare(expected.into_iter().collect(), &HashSet::new(), seen)
+}
+
+/// [`check`] against a topic's [records](crate::Cluster::records), to each of which `identify` gives a key and an id.
+///
+/// The committed records are expected. To have seen one that was not committed is [`Problem::Aborted`].
+pub fn check_log<K, I>(
+    input: impl IntoIterator<Item = StoredRecord>,
+    identify: impl Fn(StoredRecord) -> (K, I),
+    seen: impl IntoIterator<Item = (K, I)>,
+) -> Verdict
+where
+    K: Hash + Eq + Debug,
+    I: Hash + Eq + Debug,
+{
+    let (committed, aborted): (Vec<_>, Vec<_>) =
+        input.into_iter().partition(|record| record.status == RecordStatus::Committed);
+    compare(committed.into_iter().map(&identify).collect(), &aborted.into_iter().map(&identify).collect(), seen)
+}
+
+fn compare<K, I>(expected: Vec<(K, I)>, aborted: &HashSet<(K, I)>, seen: impl IntoIterator<Item = (K, I)>) -> Verdict
+where
+    K: Hash + Eq + Debug,
+    I: Hash + Eq + Debug,
+{
     let mut verdict = Verdict { expected: expected.len(), ..Verdict::default() };
     // Each pair's places in `expected` that nothing has matched yet, the earliest last.
     let mut unmatched = HashMap::<_, Vec<usize>>::with_capacity(expected.len());
@@ -40,6 +66,7 @@ where
         verdict.seen += 1;
         let matched = unmatched.get(&pair).map(|places| places.last().copied());
         match matched {
+            None if aborted.contains(&pair) => verdict.note(Problem::Aborted, &pair),
             None => verdict.note(Problem::Unexpected, &pair),
             Some(None) => verdict.note(Problem::Duplicated, &pair),
             Some(Some(place)) => {
@@ -71,6 +98,12 @@ pub enum Problem {
     Reordered,
     /// It was seen and not expected.
     Unexpected,
+    /// It was seen, though its transaction did not commit.
+    Aborted,
+}
+
+impl Problem {
+    pub(crate) const ALL: [Self; 5] = [Self::Lost, Self::Duplicated, Self::Reordered, Self::Unexpected, Self::Aborted];
 }
 
 /// One record that has a problem.
@@ -87,15 +120,15 @@ pub struct Finding {
 
 /// What [`check`] found.
 ///
-/// It displays as `in=N out=N lost=N duplicated=N reordered=N`, followed by ` unexpected=N` if there are any. The
-/// alternate form, `{:#}`, adds a line for each example.
+/// It displays as `in=N out=N lost=N duplicated=N reordered=N`, followed by ` unexpected=N` and ` aborted=N` if
+/// there are any. The alternate form, `{:#}`, adds a line for each example.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use = "a verdict does not fail a test by itself; call `assert_exactly_once`"]
 pub struct Verdict {
     expected: usize,
     seen: usize,
     /// By [`Problem`].
-    counts: [usize; 4],
+    counts: [usize; Problem::ALL.len()],
     examples: Vec<Finding>,
 }
 
@@ -145,10 +178,13 @@ impl Verdict {
 
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [lost, duplicated, reordered, unexpected] = self.counts;
+        let [lost, duplicated, reordered, unexpected, aborted] = self.counts;
         write!(f, "in={} out={} lost={lost} duplicated={duplicated} reordered={reordered}", self.expected, self.seen)?;
         if unexpected > 0 {
             write!(f, " unexpected={unexpected}")?;
+        }
+        if aborted > 0 {
+            write!(f, " aborted={aborted}")?;
         }
         if f.alternate() {
             for Finding { problem, key, id } in &self.examples {

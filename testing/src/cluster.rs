@@ -46,6 +46,11 @@ impl TestCluster {
     pub fn instance(&self) -> Instance {
         Instance::new(self.client_builder())
     }
+
+    /// Gives later clients other random choices.
+    pub(crate) fn reseed(&self, seed: u64) {
+        self.seeds_issued.store(seed, Ordering::Relaxed);
+    }
 }
 
 impl From<Cluster> for TestCluster {

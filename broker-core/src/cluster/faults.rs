@@ -26,8 +26,15 @@ impl Cluster {
     ///
     /// It strikes together with any other fault that matches. Where two conflict, the newer wins.
     pub fn every(&self, api: Api) -> FaultBuilder<'_> {
-        let selector =
-            Selector { api, broker: None, client_id: None, scope: Scope::default(), skip: 0, remaining: None };
+        let selector = Selector {
+            api,
+            broker: None,
+            client_id: None,
+            spared_client_id: None,
+            scope: Scope::default(),
+            skip: 0,
+            remaining: None,
+        };
         FaultBuilder { cluster: self, selector }
     }
 }
@@ -53,6 +60,12 @@ impl FaultBuilder<'_> {
     /// Only requests with this client id.
     pub fn client_id(mut self, client_id: impl Into<String>) -> Self {
         self.selector.client_id = Some(client_id.into());
+        self
+    }
+
+    /// No request with this client id.
+    pub fn except_client_id(mut self, client_id: impl Into<String>) -> Self {
+        self.selector.spared_client_id = Some(client_id.into());
         self
     }
 

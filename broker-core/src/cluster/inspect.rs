@@ -150,6 +150,28 @@ pub struct TransactionInfo {
 
 /// Inspection.
 impl Cluster {
+    /// Every broker, running or not.
+    pub fn broker_ids(&self) -> Vec<BrokerId> {
+        self.driver.apply(|machine| machine.model.brokers.all())
+    }
+
+    /// Every topic, with its number of partitions.
+    pub fn topics(&self) -> BTreeMap<String, i32> {
+        self.driver.apply(|machine| {
+            machine.model.topics.iter().map(|(name, topic)| (name.clone(), topic.partitions.len() as i32)).collect()
+        })
+    }
+
+    /// The name of every [group](Self::group), in order.
+    pub fn group_ids(&self) -> Vec<String> {
+        self.driver.apply(|machine| machine.model.groups.keys().cloned().collect())
+    }
+
+    /// Every transactional id that a producer has used, in order.
+    pub fn transactional_ids(&self) -> Vec<String> {
+        self.driver.apply(|machine| machine.model.transactions.keys().cloned().collect())
+    }
+
     /// A partition's leadership and offsets.
     #[track_caller]
     pub fn partition(&self, topic: &str, partition: i32) -> PartitionInfo {

@@ -34,6 +34,7 @@ pub(crate) struct Selector {
     pub api: Api,
     pub broker: Option<BrokerId>,
     pub client_id: Option<String>,
+    pub spared_client_id: Option<String>,
     pub scope: Scope,
     pub skip: usize,
     /// `None` for every request until the fault is lifted.
@@ -46,6 +47,7 @@ impl Selector {
         self.api == api
             && self.broker.is_none_or(|broker| broker == call.broker)
             && self.client_id.as_deref().is_none_or(|id| id == &*call.client_id)
+            && self.spared_client_id.as_deref() != Some(&*call.client_id)
             && (self.scope.is_everything() || targets.iter().any(is_in_scope))
     }
 }

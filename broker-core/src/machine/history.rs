@@ -24,6 +24,8 @@ pub struct SeenRequest {
     pub client_id: Arc<str>,
     /// How long after the cluster's start it arrived.
     pub at: Duration,
+    /// A CRC-32 of all its bytes, by which two runs can be compared.
+    pub checksum: u32,
 }
 
 /// Counts every request, and keeps the latest.

@@ -2,7 +2,6 @@
 
 mod crashes;
 mod outages;
-mod random;
 mod reconcile;
 mod shortcuts;
 mod site;

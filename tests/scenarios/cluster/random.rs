@@ -1,4 +1,6 @@
 //! A producer and a pipeline, while brokers die, lag and are cut off as a seed says.
+//!
+//! Unlike in the crash tests, troubles pile up on one broker, and a follower may stop copying altogether.
 
 use fastrand::Rng;
 use semel::testing::{StoredRecord, check};
@@ -12,7 +14,7 @@ const ORDERS: u32 = MISHAPS * ORDERS_PER_MISHAP;
 
 #[test]
 fn without_unclean_elections_nothing_acknowledged_is_lost_or_repeated() {
-    for seed in seeds(0..4) {
+    for seed in 0..4 {
         println!("seed {seed}");
         on_embedded(async move |kafka, cluster| {
             let mut rng = Rng::with_seed(seed);

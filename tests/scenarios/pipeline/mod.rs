@@ -2,7 +2,6 @@ mod dead_letters;
 mod groups;
 mod maps;
 mod outputs;
-mod random;
 mod recovery;
 
 use std::future::{pending, ready};

@@ -1,5 +1,4 @@
 mod batching;
-mod chaos;
 mod errors;
 mod idempotence;
 mod lifecycle;

@@ -117,13 +117,6 @@ pub fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
 }
 
-/// The seeds that `SEMEL_TEST_SEEDS` chooses, or else these.
-pub fn seeds(default: std::ops::Range<u64>) -> Vec<u64> {
-    let Ok(chosen) = std::env::var("SEMEL_TEST_SEEDS") else { return default.collect() };
-    let (start, end) = chosen.split_once("..").expect("SEMEL_TEST_SEEDS has the form START..END");
-    (start.parse().unwrap()..end.parse().unwrap()).collect()
-}
-
 /// Waits until `condition` holds, or the scenario's deadline.
 pub async fn until(mut condition: impl FnMut() -> bool) {
     while !condition() {

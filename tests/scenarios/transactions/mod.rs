@@ -5,7 +5,6 @@ mod late;
 mod offsets;
 mod outcomes;
 mod protocols;
-mod random;
 
 use semel::testing::TransactionVersion::{V1, V2};
 use semel::{

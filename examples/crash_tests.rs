@@ -1,0 +1,68 @@
+//! Two crash tests, as a user writes them. In your crate each is a plain `#[test]`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fs, io};
+
+use semel::testing::{CrashTest, StoredRecord, Summary, TestCluster, check, check_log};
+use semel::{Outbox, Pipeline, Record, Relay};
+use sqlx::sqlite::{SqliteConnectOptions, SqlitePool};
+
+/// On the paused clock: minutes of faults take milliseconds, and a seed replays exactly.
+fn each_order_is_billed_once() -> Summary {
+    let cluster = TestCluster::builder().brokers(3).topic("orders", 3).topic("invoices", 3);
+    CrashTest::new(cluster).seeds(0..5).run(async |trial| {
+        trial.deploy(2, |replica| {
+            let pipeline = Pipeline::new(&replica.client(), "billing").input(["orders"]);
+            pipeline.run(|order| async move { Ok(vec![order.to_record("invoices")]) }, replica.shutdown())
+        });
+        trial.feed((0..100).map(|n| Record::to("orders").key(vec![n % 7]).value(vec![n]))).await;
+        trial.drained("billing", "orders").await;
+
+        let identify = |record: StoredRecord| (record.key, record.value);
+        let invoices = trial.cluster().committed_records("invoices").into_iter().map(identify);
+        check_log(trial.cluster().records("orders"), identify, invoices)
+    })
+}
+
+/// With a real database, and so on the real clock.
+fn each_event_is_published_once(folder: PathBuf) -> Summary {
+    CrashTest::on_real_clock(TestCluster::builder().brokers(3).topic("events", 3)).seeds(0..1).run(async move |trial| {
+        let pool = new_database(&folder.join(format!("{}.db", trial.seed()))).await;
+        let (outbox, relayed) = (Outbox::new(pool.clone()), Outbox::new(pool.clone()));
+        outbox.migrate().await.unwrap();
+        trial.deploy(2, move |replica| {
+            Relay::new(relayed.clone(), &replica.client()).lease(Duration::from_secs(1)).run(replica.shutdown())
+        });
+
+        let mut written = Vec::new();
+        let write = async |n: u8| {
+            let mut sql = pool.begin().await?;
+            outbox.enqueue(&mut sql, Record::to("events").key([n % 7]).value([n])).await?;
+            anyhow::Ok(sql.commit().await?)
+        };
+        // A frozen relay can hold SQLite's lock, and the write then fails.
+        trial.under_faults(0..100, async |n| written.extend(write(n).await.map(|()| (n % 7, n)))).await;
+        trial.until("an empty outbox", async || outbox.status().await.is_ok_and(|status| status.backlog == 0)).await;
+
+        let published = trial.cluster().committed_records("events").into_iter();
+        check(written, published.map(|event| (event.key.unwrap()[0], event.value.unwrap()[0])))
+    })
+}
+
+async fn new_database(file: &Path) -> SqlitePool {
+    SqlitePool::connect_with(SqliteConnectOptions::new().filename(file).create_if_missing(true)).await.unwrap()
+}
+
+fn main() -> io::Result<()> {
+    println!("pipeline: {}", each_order_is_billed_once());
+    let folder = env::temp_dir().join(format!("semel-crash-tests-{:016x}", fastrand::u64(..)));
+    fs::create_dir(&folder)?;
+    println!("relay: {}", each_event_is_published_once(folder.clone()));
+    fs::remove_dir_all(folder)
+}
+
+#[test]
+fn both_pass() {
+    main().unwrap();
+}

@@ -1,0 +1,271 @@
+//! One seed's run, as its story sees it.
+
+use std::fmt::{self, Display};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures::FutureExt;
+use futures::future::{BoxFuture, join};
+use parking_lot::{Mutex, MutexGuard};
+use semel_broker_core::{Api, BatchKind, RecordStatus};
+use semel_client::internal::{Spawner, environment, with_environment};
+use semel_client::{ClientBuilder, Offset, Record};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::feed::Feeder;
+use super::service::{Replica, Seat};
+use super::storm::Storm;
+use super::timeline::Timeline;
+use super::{CrashTest, Mishap};
+use crate::TestCluster;
+
+/// One seed's run of a [`CrashTest`]. Clones share it.
+///
+/// # Cancel safety
+///
+/// Dropping [`feed`](Self::feed) or [`under_faults`](Self::under_faults) leaves the faults of that moment in place for
+/// good. The other methods only wait.
+#[derive(Clone)]
+pub struct Trial(Arc<Shared>);
+
+struct Shared {
+    test: Arc<CrashTest>,
+    seed: u64,
+    cluster: TestCluster,
+    started: Instant,
+    timeline: Arc<Timeline>,
+    state: Mutex<State>,
+}
+
+pub(super) struct State {
+    /// Apart from the story's generator, so that nothing the story does changes which faults are drawn.
+    pub schedule: Rng,
+    story_rng: Rng,
+    pub seats: Vec<Arc<Seat>>,
+    pub never_late: Vec<Api>,
+    storms: usize,
+    calm_since: Instant,
+    awaited: Option<String>,
+}
+
+impl Trial {
+    pub(super) fn start(test: Arc<CrashTest>, seed: u64, timeline: Arc<Timeline>) -> Self {
+        let cluster = test.clusters[(seed % test.clusters.len() as u64) as usize].clone().start();
+        let (mut schedule, started) = (Rng::with_seed(seed), Instant::now());
+        cluster.reseed(schedule.u64(..));
+        let state = State {
+            story_rng: schedule.fork(),
+            schedule,
+            seats: Vec::new(),
+            // Nothing shuts out a late plain commit. It moves the offset back, and only a further record moves it on.
+            never_late: vec![Api::OffsetCommit],
+            storms: 0,
+            calm_since: started,
+            awaited: None,
+        };
+        Self(Arc::new(Shared { test, seed, cluster, started, timeline, state: Mutex::new(state) }))
+    }
+
+    /// The seed.
+    pub fn seed(&self) -> u64 {
+        self.0.seed
+    }
+
+    /// This run's cluster.
+    pub fn cluster(&self) -> &TestCluster {
+        &self.0.cluster
+    }
+
+    /// A number below `bound` that follows from the seed, for a handler's delays and the like. It is 0 if `bound` is.
+    pub fn random(&self, bound: u64) -> u64 {
+        self.state().story_rng.u64(..bound.max(1))
+    }
+
+    /// Adds a line to the timeline.
+    pub fn note(&self, event: impl Display) {
+        self.0.timeline.note(self.0.started.elapsed(), event.to_string());
+    }
+
+    /// Keeps this many replicas of a service running, for the faults to kill, freeze and shut down.
+    ///
+    /// Each call of `service` is one life of one replica, in an [`Instance`](crate::Instance) of its own. A replica
+    /// that ends is started again, as under an orchestrator, and its error goes into the timeline. A panic fails the
+    /// seed.
+    pub fn deploy<Life, E>(&self, replicas: usize, service: impl Fn(Replica) -> Life + Send + Sync + 'static)
+    where
+        Life: Future<Output = Result<(), E>> + Send + 'static,
+        E: Display,
+    {
+        let service = Arc::new(move |replica| service(replica).map(|end| end.map_err(|it| format!("{it:#}"))).boxed());
+        for _ in 0..replicas {
+            let mut state = self.state();
+            let seat = Arc::new(Seat::new(state.seats.len()));
+            state.seats.push(seat.clone());
+            let supervisor = seat.supervise(self.clone(), state.schedule.fork(), service.clone());
+            drop(state);
+            environment(&self.client_builder()).spawn(supervisor);
+        }
+    }
+
+    /// Writes the records while the faults strike, and returns when the last fault has ended.
+    ///
+    /// They are written in transactions, and about one record in eight is aborted on purpose. So the topic tells what
+    /// was fed: judge with [`check_log`](crate::check_log).
+    ///
+    /// # Panics
+    ///
+    /// If a record is refused, or its topic does not exist.
+    pub async fn feed(&self, records: impl IntoIterator<Item = Record<'_>>) {
+        let mut feeder = Feeder::new(self);
+        self.in_turns(records.into_iter().collect(), async |share| feeder.write(share).await).await;
+    }
+
+    /// Calls `act` for each item, in order, while the faults strike, and returns when the last fault has ended.
+    ///
+    /// The items are spread over the faults, so that each fault finds work under way. Give at least one for each.
+    pub async fn under_faults<T>(&self, items: impl IntoIterator<Item = T>, mut act: impl AsyncFnMut(T)) {
+        let each = async |share: Vec<T>| {
+            for item in share {
+                act(item).await;
+            }
+        };
+        self.in_turns(items.into_iter().collect(), each).await;
+    }
+
+    /// Makes no request of these kinds [late](Mishap::LateRequest). A plain `OffsetCommit` never is, since no client can
+    /// shut a late one out.
+    pub fn never_late(&self, apis: impl IntoIterator<Item = Api>) {
+        self.state().never_late.extend(apis);
+    }
+
+    /// Waits until the group has committed past the topic's last committed record, and every transaction has ended.
+    ///
+    /// # Panics
+    ///
+    /// If the topic does not exist.
+    pub async fn drained(&self, group: &str, topic: &str) {
+        let cluster = self.cluster();
+        let partitions = cluster.topics().remove(topic).unwrap_or_else(|| panic!("the cluster has no topic {topic:?}"));
+        let shortfall = |partition| {
+            let is_input = |kind| matches!(kind, BatchKind::Data(status) if status != RecordStatus::Aborted);
+            let last = cluster.batches(topic, partition).into_iter().rfind(|batch| is_input(batch.kind))?.last_offset;
+            let (Offset(at), end) =
+                (cluster.committed_offset(group, topic, partition).unwrap_or(Offset(0)), last.0 + 1);
+            (at < end).then(|| format!("group {group:?} is at offset {at} of {end} in {topic}-{partition}"))
+        };
+        let open = || Some(format!("transaction {:?} is open", cluster.open_transactions().pop()?.transactional_id));
+        self.poll(async || (0..partitions).find_map(shortfall).or_else(open).or_else(|| self.unsettled_log())).await;
+    }
+
+    /// A transaction's offsets can show before its records do, since each partition gets its own marker.
+    fn unsettled_log(&self) -> Option<String> {
+        self.cluster().topics().into_iter().find_map(|(topic, partitions)| {
+            let mut logs = (0..partitions).map(|index| (index, self.cluster().partition(&topic, index)));
+            let (index, log) = logs.find(|(_, log)| log.last_stable_offset < log.log_end_offset)?;
+            Some(format!("readers of {topic}-{index} are held at offset {}", log.last_stable_offset.0))
+        })
+    }
+
+    /// Waits until `condition` holds. If the story gets stuck here, the failure says that it waited for `what`.
+    pub async fn until(&self, what: &str, mut condition: impl AsyncFnMut() -> bool) {
+        self.poll(async || (!condition().await).then(|| format!("waiting for {what}"))).await;
+    }
+
+    /// Asks every replica to [shut down](Replica::shutdown) for good, and waits until all have.
+    pub async fn shut_down(&self) {
+        let seats = self.state().seats.clone();
+        seats.iter().for_each(|seat| seat.retire());
+        let running = || seats.iter().find(|seat| seat.instance().is_some());
+        self.poll(async || running().map(|seat| format!("{} has not shut down", seat.name()))).await;
+    }
+
+    /// Waits until nothing is `awaited`.
+    async fn poll(&self, mut awaited: impl AsyncFnMut() -> Option<String>) {
+        while let Some(what) = awaited().await {
+            self.state().awaited = Some(what);
+            sleep(self.test().interval.max(Duration::from_millis(1))).await;
+        }
+        self.state().awaited = None;
+    }
+
+    /// Each fault releases one share of the items. So however long a service stalls, input is left for later faults.
+    async fn in_turns<T>(&self, items: Vec<T>, mut act: impl AsyncFnMut(Vec<T>)) {
+        let (turns, faults) = (Semaphore::new(0), self.test().faults);
+        let storm = async {
+            self.state().storms += 1;
+            Storm::new(self).blow(&turns).await;
+            self.note("the faults have ended");
+            let mut state = self.state();
+            (state.storms, state.calm_since) = (state.storms - 1, Instant::now());
+        };
+        let work = async {
+            let mut items = items.into_iter();
+            for turns_left in (1..=faults).rev() {
+                turns.acquire().await.expect("nothing closes it").forget();
+                let share = items.len().div_ceil(turns_left);
+                act(items.by_ref().take(share).collect()).await;
+            }
+        };
+        join(storm, work).await;
+    }
+
+    /// Returns what the story is waiting for.
+    pub(super) async fn out_of_patience(&self) -> String {
+        let patience = self.test().patience;
+        loop {
+            let deadline = match &*self.state() {
+                State { storms: 1.., .. } => Instant::now() + patience.max(Duration::from_millis(1)),
+                State { calm_since, .. } if calm_since.elapsed() < patience => *calm_since + patience,
+                State { awaited, .. } => {
+                    let awaited = awaited.as_deref().unwrap_or("the story has not returned");
+                    return format!("{awaited}, after {patience:?} without faults");
+                }
+            };
+            sleep_until(deadline).await;
+        }
+    }
+
+    /// For a client whose tasks fail the seed if they panic.
+    pub(super) fn client_builder(&self) -> ClientBuilder {
+        let builder = self.cluster().client_builder();
+        let outer = environment(&builder).clone();
+        let spawner = Watchful { spawner: outer.spawner().clone(), timeline: self.0.timeline.clone() };
+        with_environment(builder, outer.with_spawner(Arc::new(spawner)))
+    }
+
+    pub(super) fn struck(&self, mishap: Mishap, is_in_flight: bool, event: impl Display) {
+        self.0.timeline.summary.lock().count(mishap, is_in_flight);
+        self.note(event);
+    }
+
+    pub(super) fn test(&self) -> &CrashTest {
+        &self.0.test
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock()
+    }
+}
+
+impl fmt::Debug for Trial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Trial").field("seed", &self.seed()).finish_non_exhaustive()
+    }
+}
+
+/// Reports the panics that tokio would swallow.
+struct Watchful {
+    spawner: Arc<dyn Spawner>,
+    timeline: Arc<Timeline>,
+}
+
+impl Spawner for Watchful {
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        let timeline = self.timeline.clone();
+        let watched = AssertUnwindSafe(task).catch_unwind();
+        self.spawner.spawn(watched.map(move |end| end.unwrap_or_else(|panic| timeline.note_panic(&*panic))).boxed());
+    }
+}

@@ -1,0 +1,47 @@
+//! Semel's producer, transactions, pool, pipeline and relay: 500 seeds, or as many as `scripts/crash-test` asks for.
+
+pub mod producer;
+pub mod relay;
+pub mod runners;
+pub mod transactions;
+
+use std::collections::BTreeMap;
+
+use crate::support::*;
+
+/// How often each of the things happened that a subject's seeds must bring about.
+#[derive(Clone, Default)]
+pub struct Tally(Arc<Mutex<BTreeMap<String, u64>>>);
+
+impl Tally {
+    fn add(&self, what: impl Into<String>, count: usize) {
+        if count > 0 {
+            *self.0.lock().unwrap().entry(what.into()).or_default() += count as u64;
+        }
+    }
+}
+
+/// Runs a subject, and checks that the faults bite: `sights` different things are tallied, and each kind of fault but
+/// the `absent` strikes work in flight. A shorter run, such as a replay, need not get so far.
+fn examine(
+    subject: &str,
+    test: CrashTest,
+    (seeds, sights, absent): (u64, usize, &[Mishap]),
+    story: impl AsyncFn(Trial, Tally) -> Verdict + Send + Sync + 'static,
+) {
+    let tally = Tally::default();
+    let shared = tally.clone();
+    let test = test.seeds(0..seeds).without(absent.iter().copied());
+    let summary = test.run(async move |trial| story(trial, shared.clone()).await);
+    let tally = tally.0.lock().unwrap();
+    println!("\n{subject}: {summary}\n  {tally:?}");
+    if summary.seeds() >= seeds {
+        assert_eq!(tally.len(), sights, "the faults do not bring about every outcome: {tally:?}");
+        for &mishap in Mishap::ALL.iter().filter(|mishap| !absent.contains(mishap)) {
+            let (struck, in_flight) = (summary.struck(mishap), summary.struck_in_flight(mishap));
+            // A pool writes little but plain commits, which are never late.
+            let has_no_target = (subject, mishap) == ("pool", Mishap::LateRequest);
+            assert!(in_flight * 4 > struck || (has_no_target && struck > 0), "{mishap:?} misses: {summary:#}");
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Three replicas of the relay and four writers, on an outbox in memory.
+
+use std::cell::{Cell, RefCell};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use futures::future::{join, join_all};
+use semel_client::internal::ErrorExt;
+use semel_outbox::internal::{MemoryStore, Step, Store, relay_on, tap};
+
+use super::*;
+
+#[test]
+fn each_committed_row_is_published_once_and_in_order() {
+    // The relay's group has no members.
+    examine("relay", test(), (50, 2, &[Mishap::Rebalance]), story);
+}
+
+pub fn test() -> CrashTest {
+    on_each_release(brokers().topic("orders", PARTITIONS)).fault_times(millis(300), seconds(8))
+}
+
+/// The application.
+struct Shop {
+    trial: Trial,
+    store: MemoryStore,
+    is_calm: Arc<AtomicBool>,
+    numbers: Cell<u64>,
+    /// In the order of their commits.
+    committed: RefCell<Vec<Entry>>,
+}
+
+impl Shop {
+    /// Only this writer has its keys, as if it locked them. Some transactions are slow, and some roll back.
+    async fn write(&self, writer: u64) {
+        let trial = &self.trial;
+        while !self.is_calm.load(SeqCst) {
+            let (mut transaction, mut rows) = (self.store.begin(), Vec::new());
+            for _ in 0..=trial.random(2) {
+                for _ in 0..=trial.random(7) {
+                    let row = (writer * 3 + trial.random(3), self.numbers.replace(self.numbers.get() + 1));
+                    transaction.insert(&record("orders", row));
+                    rows.push(row);
+                }
+                sleep(millis(trial.random(if trial.random(20) == 0 { 5000 } else { 200 }))).await;
+            }
+            if trial.random(8) > 0 {
+                transaction.commit();
+                self.committed.borrow_mut().extend(rows);
+            } else {
+                drop(transaction);
+            }
+            sleep(millis(trial.random(2000))).await;
+        }
+    }
+
+    /// The faults that only an outbox has.
+    async fn meddle(&self, refusals: &mut Vec<Fault>) {
+        match self.trial.random(12) {
+            0 => {
+                // Safety must not rest on clocks, so a lease may end at any moment.
+                let (mut tables, mut control) = self.store.lock(seconds(1000)).await.unwrap();
+                control.lease_until = 0;
+                tables.write_control(&control).await.unwrap();
+                tables.commit().await.unwrap();
+                self.trial.note("the lease ends");
+            }
+            1 => {
+                let next = self.trial.cluster().next(Api::Produce).times(1 + self.trial.random(19) as usize);
+                refusals.push(next.fail(ErrorCode::INVALID_RECORD));
+                self.trial.note("batches are refused");
+            }
+            2 => self.store.release_all().await,
+            3..7 => refusals.drain(..).for_each(|fault| fault.lift()),
+            _ => {}
+        }
+    }
+}
+
+/// Its steps in the database take time, now and then longer than its lease, and some fail. It never halts.
+async fn relay(replica: Replica, store: MemoryStore, is_calm: Arc<AtomicBool>) -> Result<(), Error> {
+    let trial = replica.trial().clone();
+    let store = tap(Arc::new(store), move |step| {
+        let luck = if is_calm.load(SeqCst) || step == Step::Glance { u64::MAX } else { trial.random(300) };
+        let delay = millis(trial.random(if luck == 0 { 4000 } else { 10 }));
+        Box::pin(async move {
+            sleep(delay).await;
+            if (1..4).contains(&luck) { Err(Error::new(ErrorKind::Unavailable, "connection reset")) } else { Ok(()) }
+        })
+    });
+    let relay = relay_on(store, &replica.client()).lease(seconds(1)).transaction_timeout(seconds(3));
+    relay.batch_rows(3 + replica.trial().random(37) as usize).run(replica.shutdown()).await.unwrap();
+    Ok(())
+}
+
+pub async fn story(trial: Trial, tally: Tally) -> Verdict {
+    let (store, is_calm, numbers, committed_rows) = Default::default();
+    let shop = Shop { trial: trial.clone(), store, is_calm, numbers, committed: committed_rows };
+    let (store, is_calm) = (shop.store.clone(), shop.is_calm.clone());
+    trial.deploy(3, move |replica| relay(replica, store.clone(), is_calm.clone()));
+
+    let storm = async {
+        let (mut refusals, mut most_parked) = (Vec::new(), 0);
+        let meddle = async |_| {
+            shop.meddle(&mut refusals).await;
+            most_parked = most_parked.max(shop.store.parked());
+        };
+        trial.under_faults(0..30, meddle).await;
+        refusals.iter().for_each(Fault::lift);
+        shop.is_calm.store(true, SeqCst);
+        tally.add("parked rows", most_parked);
+    };
+    join(join_all((0..4).map(|writer| shop.write(writer))), storm).await;
+
+    let is_empty = async || {
+        if shop.store.backlog() == 0 && shop.store.parked() > 0 {
+            shop.store.release_all().await;
+        }
+        shop.store.backlog() + shop.store.parked() == 0
+    };
+    trial.until("an empty outbox", is_empty).await;
+    trial.shut_down().await;
+    trial.until("the end of every transaction", async || !has_open_records(&trial, "orders")).await;
+
+    let published = committed(&trial, "orders");
+    tally.add("aborted records", trial.cluster().records("orders").len() - published.len());
+    check(shop.committed.take(), published)
+}

@@ -1,0 +1,175 @@
+//! The worker pool and the pipeline, with each kind of group membership.
+
+use futures::{FutureExt, TryFutureExt};
+use semel::{Assignor, Client, ConsumerBuilder, Failure, GroupProtocol};
+
+use super::*;
+
+/// Its handler takes seconds, so that there usually is a commit map.
+const SLOW_KEY: u64 = 0;
+
+type Outputs = Result<Vec<Record<'static>>, Failure>;
+
+#[test]
+fn a_pipeline_loses_repeats_and_reorders_nothing() {
+    examine("pipeline", test(), (130, 9, &[]), pipeline);
+}
+
+#[test]
+fn a_pool_loses_and_reorders_nothing() {
+    examine("pool", test().allow(Problem::Duplicated), (60, 8, &[]), pool);
+}
+
+pub fn test() -> CrashTest {
+    let cluster = brokers().topic("orders", PARTITIONS).topic("orders-dlt", 1);
+    on_each_release(cluster.topic_with("invoices", PARTITIONS, &[("max.message.bytes", "5000")]))
+}
+
+pub async fn pipeline(trial: Trial, tally: Tally) -> Verdict {
+    let kind = pick(&trial, &[Kind::Pipeline, Kind::Pipeline, Kind::Batches]);
+    story(trial, tally, kind).await
+}
+
+pub async fn pool(trial: Trial, tally: Tally) -> Verdict {
+    story(trial, tally, Kind::Pool).await
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Pipeline,
+    Batches,
+    Pool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Members {
+    Cooperative,
+    Eager,
+    Static,
+    /// The manual names this risk: a dead predecessor's late join fences its successor. No record may suffer.
+    StaticWithLateJoins,
+    Kip848,
+    StaticKip848,
+}
+
+/// Whether the order's handler fails for good, or returns an output that is too large.
+fn is_poison((_, number): Entry) -> bool {
+    number % 37 == 5
+}
+
+/// What the replicas of one run share.
+#[derive(Clone)]
+struct Billing {
+    trial: Trial,
+    kind: Kind,
+    members: Members,
+    /// The orders whose handlers have succeeded.
+    handled: Arc<Mutex<Vec<Entry>>>,
+}
+
+impl Billing {
+    async fn bill(self, orders: Vec<Message>) -> Outputs {
+        let is_slow = orders.iter().any(|order| entry(order).0 == SLOW_KEY);
+        sleep(millis(self.trial.random(if is_slow { 3000 } else { 100 }))).await;
+        if self.trial.random(8) == 0 {
+            return Err("try again".into());
+        }
+        let bill = |order: &Message| match entry(order) {
+            sound if !is_poison(sound) => Ok(order.to_record("invoices")),
+            (_, number) if number % 2 == 0 && self.kind != Kind::Pool => {
+                Ok(order.to_record("invoices").value(vec![0; 6000]))
+            }
+            _ => Err(Failure::permanent("poison")),
+        };
+        let invoices = orders.iter().map(bill).collect::<Outputs>()?;
+        self.handled.lock().unwrap().extend(orders.iter().map(entry));
+        Ok(invoices)
+    }
+
+    fn consumer(&self, client: &Client, name: &str) -> ConsumerBuilder {
+        let consumer = Consumer::builder(client).subscribe(["orders"]).fetch_max_wait(seconds(2)).max_batch_len(5);
+        let consumer = consumer.memory_limit(pick(&self.trial, &[20_000, 60_000, 1 << 20]));
+        let classic = consumer.clone().session_timeout(seconds(6)).heartbeat_interval(seconds(1));
+        match self.members {
+            Members::Cooperative => classic,
+            Members::Eager => classic.assignors([Assignor::Range]),
+            Members::Static | Members::StaticWithLateJoins => classic.instance_id(name),
+            Members::Kip848 => consumer.group_protocol(GroupProtocol::Consumer),
+            Members::StaticKip848 => consumer.group_protocol(GroupProtocol::Consumer).instance_id(name),
+        }
+    }
+
+    async fn run(self, replica: &Replica) -> Result<(), Error> {
+        let (client, shutdown) = (impatient_client(replica), replica.shutdown());
+        let (consumer, drain_timeout) = (self.consumer(&client, replica.name()), millis(self.trial.random(4000)));
+        if self.kind == Kind::Pool {
+            let pool = WorkerPool::new(consumer.group(BILLING).build().await?);
+            let pool = pool.dead_letters_after(u32::MAX).drain_timeout(drain_timeout).max_commit_map_size(64);
+            return pool.run(move |order| self.clone().bill(vec![order]).map_ok(drop), shutdown).await;
+        }
+        let pipeline = Pipeline::new(&client, BILLING)
+            .consumer(|_| consumer)
+            .producer(|producer| producer.delivery_timeout(seconds(5)))
+            .dead_letters_after(u32::MAX)
+            .drain_timeout(drain_timeout)
+            .max_commit_map_size(64)
+            .commit_interval(millis(200))
+            .concurrency(2 + self.trial.random(8) as usize);
+        match self.kind {
+            Kind::Batches => pipeline.run_batches(move |batch| self.clone().bill(batch.to_vec()), shutdown).await,
+            _ => pipeline.run(move |order| self.clone().bill(vec![order]), shutdown).await,
+        }
+    }
+
+    /// A runner never halts. Only the last commit of a shutdown may be the victim of a fault.
+    async fn live(self, replica: Replica) -> Result<(), Error> {
+        let (members, end) = (self.members, self.run(&replica).await);
+        let is_excused = match end.as_ref().map_err(Error::kind) {
+            Ok(()) | Err(ErrorKind::Unavailable) => replica.shutdown().now_or_never().is_some(),
+            Err(kind) => kind == ErrorKind::Fenced && members == Members::StaticWithLateJoins,
+        };
+        assert!(is_excused, "{} ended with {end:?}", replica.name());
+        end
+    }
+}
+
+async fn story(trial: Trial, tally: Tally, kind: Kind) -> Verdict {
+    use Members::*;
+    accept_the_risk_of_2_8(&trial);
+    let members = [Cooperative, Eager, Static, StaticWithLateJoins, Kip848, StaticKip848];
+    let members = pick(&trial, &members[..if is_on_2_8(&trial) { 4 } else { 6 }]);
+    if members == Static {
+        trial.never_late([Api::JoinGroup]);
+    }
+    trial.note(format_args!("{kind:?} with {members:?} members"));
+    let billing = Billing { trial: trial.clone(), kind, members, handled: Arc::default() };
+    let handled = billing.handled.clone();
+    trial.deploy(2, move |replica| billing.clone().live(replica));
+    trial.feed(orders(&trial, 150)).await;
+    settle(&trial).await;
+
+    // A runner commits past the markers and aborted records at the end of its input too.
+    let cluster = trial.cluster();
+    for partition in 0..PARTITIONS {
+        let end = cluster.partition("orders", partition).high_watermark;
+        assert_eq!(cluster.committed_offset(BILLING, "orders", partition).map_or(0, |offset| offset.0), end.0);
+    }
+    trial.shut_down().await;
+
+    let (handled, invoices) = (handled.lock().unwrap().clone(), committed(&trial, "invoices"));
+    let aborted = cluster.records("invoices").len() - invoices.len();
+    let (sound, dead) = (if kind == Kind::Pool { handled.clone() } else { invoices }, committed(&trial, "orders-dlt"));
+    tally.add(format!("{members:?}"), 1);
+    tally.add("aborted invoices", aborted);
+    tally.add("dead letters", dead.len());
+    tally.add("handled again", handled.len() - std::collections::BTreeSet::from_iter(&handled).len());
+
+    // Order holds within each of the two destinations.
+    let bound_for = |is_dead: bool| move |(key, number): Entry| ((is_dead, key), number);
+    let identify = |record| {
+        let order = stored_entry(record);
+        bound_for(is_poison(order))(order)
+    };
+    let seen = sound.into_iter().map(bound_for(false)).chain(dead.into_iter().map(bound_for(true)));
+    check_log(cluster.records("orders"), identify, seen)
+}

@@ -1,0 +1,124 @@
+//! The hand-written loop of the manual.
+
+use semel::{CommitError, TransactionalProducer};
+
+use super::*;
+
+#[test]
+fn each_order_is_billed_once_and_each_commit_tells_the_truth() {
+    examine("transactions", test(), (60, 6, &[Mishap::Shutdown]), story);
+}
+
+pub fn test() -> CrashTest {
+    on_each_release(brokers().topic("orders", PARTITIONS).topic("invoices", PARTITIONS))
+}
+
+pub async fn story(trial: Trial, tally: Tally) -> Verdict {
+    accept_the_risk_of_2_8(&trial);
+    let ledger = Ledger::default();
+    let shared = ledger.clone();
+    trial.deploy(2, move |replica| process(replica, shared.clone()));
+    trial.feed(orders(&trial, 60)).await;
+    settle(&trial).await;
+
+    assert!(!has_open_records(&trial, "invoices"), "a transaction hangs");
+    let ledger = ledger.lock().unwrap();
+    check_beliefs(&ledger, &trial.cluster().records("invoices"));
+    ledger.iter().for_each(|(_, belief)| tally.add(format!("{belief:?}"), 1));
+    check_invoices(&trial)
+}
+
+/// What the application believes of one transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Belief {
+    /// It has not called `commit`.
+    Uncommitted,
+    Committed,
+    Aborted,
+    Fenced,
+    Unknown,
+    /// It was killed before `commit` returned.
+    Unheard,
+}
+
+/// Each transaction's size, and what is believed of it. Records carry their transaction's index in a header.
+type Ledger = Arc<Mutex<Vec<(usize, Belief)>>>;
+
+async fn process(replica: Replica, ledger: Ledger) -> Result<(), Error> {
+    let (client, trial) = (impatient_client(&replica), replica.trial());
+    let producer = TransactionalProducer::builder(&client, replica.name()).transaction_timeout(seconds(10));
+    let mut producer = producer.producer(|producer| producer.delivery_timeout(seconds(5))).build().await?;
+    let consumer = Consumer::builder(&client).group(BILLING).subscribe(["orders"]).max_batch_len(3);
+    let consumer = consumer.session_timeout(seconds(6)).heartbeat_interval(seconds(1)).fetch_max_wait(seconds(2));
+    let mut consumer = consumer.build().await?;
+    loop {
+        let Ok(orders) = consumer.recv_batch().await else { continue };
+        let mut transaction = match producer.begin().await {
+            Ok(transaction) => transaction,
+            Err(error) if error.kind() == ErrorKind::Unavailable => {
+                consumer.rewind();
+                continue;
+            }
+            Err(error) => return Err(error),
+        };
+        let index = {
+            let mut ledger = ledger.lock().unwrap();
+            ledger.push((orders.len(), Belief::Uncommitted));
+            ledger.len() - 1
+        };
+        let believe = |belief| ledger.lock().unwrap()[index].1 = belief;
+        for order in &orders {
+            let _ = transaction.send(order.to_record("invoices").header("transaction", index.to_string())).await;
+            sleep(millis(trial.random(300))).await;
+        }
+        if trial.random(10) > 0 {
+            let _ = transaction.send_offsets(&orders).await;
+        } else {
+            // A change of mind, perhaps with the offsets on their way.
+            let _ = timeout(millis(trial.random(200)), transaction.send_offsets(&orders)).await;
+            drop(transaction);
+            consumer.rewind();
+            continue;
+        }
+        believe(Belief::Unheard);
+        let silence = hinder_commit(&replica);
+        let outcome = transaction.commit().await;
+        silence.iter().for_each(Fault::lift);
+        believe(match outcome {
+            Ok(()) => Belief::Committed,
+            Err(CommitError::Aborted(_)) => Belief::Aborted,
+            Err(CommitError::Fenced(_)) => Belief::Fenced,
+            Err(_) => Belief::Unknown,
+        });
+        if outcome.is_err() {
+            consumer.rewind();
+        }
+    }
+}
+
+/// The schedule alone seldom leaves a commit unknown, or finds it fenced.
+fn hinder_commit(replica: &Replica) -> Option<Fault> {
+    let (cluster, id) = (replica.trial().cluster(), replica.name());
+    match replica.trial().random(80) {
+        0 => return Some(cluster.next(Api::EndTxn).client_id(id).times(15).lose_response()),
+        1 if cluster.open_transactions().iter().any(|open| open.transactional_id == id) => {
+            cluster.time_out_transaction(id)
+        }
+        _ => {}
+    }
+    None
+}
+
+fn check_beliefs(ledger: &[(usize, Belief)], log: &[StoredRecord]) {
+    for (index, &(size, belief)) in ledger.iter().enumerate() {
+        let header = [("transaction".to_owned(), Some(index.to_string().into()))];
+        let found = log.iter().filter(|record| record.status == RecordStatus::Committed && record.headers == header);
+        let found = found.count();
+        let is_right = match belief {
+            Belief::Committed => found == size,
+            Belief::Uncommitted | Belief::Aborted | Belief::Fenced => found == 0,
+            Belief::Unknown | Belief::Unheard => found == size || found == 0,
+        };
+        assert!(is_right, "transaction {index} is {belief:?}, but {found} of its {size} records are committed");
+    }
+}
