@@ -135,8 +135,8 @@ impl Trial {
         self.in_turns(items.into_iter().collect(), each).await;
     }
 
-    /// Makes no request of these kinds [late](Mishap::LateRequest). A plain `OffsetCommit` never is, since no client can
-    /// shut a late one out.
+    /// Makes no request of these kinds [late](Mishap::LateRequest). A plain `OffsetCommit` never is, since no client
+    /// can shut a late one out.
     pub fn never_late(&self, apis: impl IntoIterator<Item = Api>) {
         self.state().never_late.extend(apis);
     }
