@@ -2,7 +2,7 @@
 
 pub use semel_client::{
     Admin, BrokerId, Client, ClientBuilder, ConnectStep, Error, ErrorCode, ErrorKind, NewTopic, Offset, Oidc, Payload,
-    Pem, Record, Sasl, Timestamp, Tls, Token, TokenFailure, TokenProvider, TopicPartition,
+    Pem, Properties, Record, Sasl, Timestamp, Tls, Token, TokenFailure, TokenProvider, TopicPartition,
 };
 pub use semel_consumer::{
     Assignor, Batch, Blocker, Committed, Consumer, ConsumerBuilder, Failure, GroupProtocol, Isolation, Message,
@@ -62,3 +62,11 @@ mod crash_testing {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/security.md")]
 mod security {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/settings.md")]
+mod settings {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/moving-from-rdkafka.md")]
+mod moving_from_rdkafka {}

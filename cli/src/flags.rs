@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
-use semel::{Client, ClientBuilder, Compression, Partitioner, ProducerBuilder};
+use semel::{Compression, Partitioner, ProducerBuilder};
 
 use crate::diagnostics;
 
@@ -28,24 +28,6 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 pub fn size(text: &str) -> Result<usize, String> {
     let bytes = text.trim().parse::<ByteSize>().ok().and_then(|size| size.as_u64().try_into().ok());
     bytes.ok_or_else(|| "expected a size such as 65536, 64KiB or 4MiB".into())
-}
-
-/// How to reach Kafka.
-#[derive(Args)]
-#[command(next_help_heading = "Kafka")]
-pub struct KafkaFlags {
-    /// One or more brokers, separated by commas
-    #[arg(short, long, env = "SEMEL_BOOTSTRAP", hide_env_values = true, value_name = "HOST:PORT")]
-    bootstrap: String,
-    /// The name under which brokers log this client and apply quotas [default: semel]
-    #[arg(long, env = "SEMEL_CLIENT_ID", value_name = "NAME")]
-    client_id: Option<String>,
-}
-
-impl KafkaFlags {
-    pub fn client(self) -> ClientBuilder {
-        Client::builder(self.bootstrap).set_if_given(self.client_id, ClientBuilder::client_id)
-    }
 }
 
 /// The producer's settings that decide what a topic comes to hold.

@@ -1,5 +1,6 @@
 //! The `semel` command. Each command has a module, and the other modules hold what commands share.
 
+mod connection;
 mod diagnostics;
 mod flags;
 mod outbox;

@@ -23,10 +23,10 @@ pub fn escape(bytes: impl AsRef<[u8]>) -> String {
     shown
 }
 
-/// Masks a URL's credentials, and the value of any `password=`. It takes too much sooner than too little, since a
-/// password that was not percent-encoded may hold any character.
+/// Masks a URL's credentials, and the value of any `password=`, `secret=` or the like. It takes too much sooner than too
+/// little, since a password that was not percent-encoded may hold any character.
 pub fn hide_passwords(line: &str) -> String {
-    static SECRET: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?is)(://).*(@)|(password=).*").expect("the pattern is valid"));
+    const PATTERN: &str = r"(?is)(://).*(@)|((?:password|secret|keystore\.key|key\.pem|jaas\.config|user\.info)=).*";
+    static SECRET: LazyLock<Regex> = LazyLock::new(|| Regex::new(PATTERN).expect("the pattern is valid"));
     SECRET.replace_all(line, "${1}${3}***${2}").into_owned()
 }

@@ -39,6 +39,10 @@ impl Address {
 
     /// Reads `bootstrap.servers`.
     pub(crate) fn parse_list(list: &str) -> Result<Vec<Self>, Error> {
+        if list.contains('@') {
+            let message = "a bootstrap address cannot hold a user or a password; give those to SASL";
+            return Err(Error::new(ErrorKind::Misconfigured, message));
+        }
         let entries = list.split(|c: char| c == ',' || c.is_whitespace()).filter(|entry| !entry.is_empty());
         let addresses = entries.map(Self::parse).collect::<Result<Vec<_>, _>>()?;
         if addresses.is_empty() {

@@ -60,7 +60,8 @@ pub struct ClientBuilder {
     settings: Settings,
     environment: Environment,
     tls: Option<Tls>,
-    sasl: Option<Sasl>,
+    /// An error if properties ask for SASL, and leave its credentials to the application.
+    pub(crate) sasl: Option<Result<Sasl, Error>>,
 }
 
 impl ClientBuilder {
@@ -78,7 +79,7 @@ impl ClientBuilder {
 
     /// Authenticates every connection, and again before a broker ends its session.
     pub fn sasl(mut self, sasl: Sasl) -> Self {
-        self.sasl = Some(sasl);
+        self.sasl = Some(Ok(sasl));
         self
     }
 
@@ -134,7 +135,7 @@ impl ClientBuilder {
     pub fn build_lazy(mut self) -> Result<Client, Error> {
         self.settings.check()?;
         let bootstrap = Address::parse_list(&self.bootstrap)?;
-        let authenticator = self.sasl.map(|sasl| Authenticator::new(sasl, &self.settings, &self.environment));
+        let authenticator = self.sasl.map(|sasl| Authenticator::new(sasl?, &self.settings, &self.environment));
         self.settings.security = Security {
             encryptor: self.tls.as_ref().map(Encryptor::new).transpose()?,
             authenticator: authenticator.transpose()?.map(Arc::new),

@@ -25,12 +25,14 @@ pub struct ConsumerBuilder {
     partitions: BTreeSet<TopicPartition>,
     /// The last setting made that only the classic protocol has.
     classic_setting: Option<&'static str>,
+    /// What properties ask of `commit_marked_every`. As in other clients, it counts only if there is a group.
+    pub(crate) auto_commit: Option<Duration>,
 }
 
 impl ConsumerBuilder {
     pub(crate) fn new(client: &Client) -> Self {
-        let (settings, topics, patterns, partitions) = Default::default();
-        Self { cluster: cluster(client).clone(), settings, topics, patterns, partitions, classic_setting: None }
+        let (settings, topics, patterns, partitions, classic_setting, auto_commit) = Default::default();
+        Self { cluster: cluster(client).clone(), settings, topics, patterns, partitions, classic_setting, auto_commit }
     }
 
     /// Names the group under which offsets are committed, and whose members share the partitions of a subscription.
@@ -177,7 +179,9 @@ impl ConsumerBuilder {
     /// # Cancel safety
     ///
     /// Dropping the future starts nothing.
-    pub async fn build(self) -> Result<Consumer, Error> {
+    pub async fn build(mut self) -> Result<Consumer, Error> {
+        let auto_commit = self.auto_commit.filter(|_| self.settings.group.is_some());
+        self.settings.commit_marked_every = self.settings.commit_marked_every.or(auto_commit);
         self.check_settings()?;
         self.check_protocol()?;
         self.check_sources()?;

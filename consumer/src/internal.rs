@@ -8,6 +8,7 @@ use semel_protocol::LeaderEpoch;
 use crate::membership::{Member, Membership};
 use crate::offsets::Claim;
 pub use crate::pool::DeadLetterWriter;
+pub use crate::properties::pipeline_properties;
 pub use crate::runner::{
     Checkpoint, CommitMap, GroupLink, Ledger, Output, Runner, RunnerSettings, Settled, Settlement, Start, excuse,
 };

@@ -19,6 +19,7 @@ mod membership;
 mod message;
 mod offsets;
 mod pool;
+mod properties;
 mod reader;
 mod runner;
 mod settings;

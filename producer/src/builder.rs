@@ -11,6 +11,7 @@ use crate::delivery::FailedBatch;
 use crate::driver::Driver;
 use crate::partitioner::Partitioner;
 use crate::producer::Producer;
+use crate::properties::PartitionerChoice;
 use crate::settings::{Acks, FailureCallback, Settings};
 use crate::shared::Shared;
 
@@ -95,6 +96,7 @@ impl ProducerBuilder {
     /// How records that name no partition get one. Default: [`Partitioner::murmur2`], as in Java's client.
     pub fn partitioner(mut self, partitioner: Partitioner) -> Self {
         self.settings.partitioner = partitioner;
+        self.settings.partitioner_choice = PartitionerChoice::Made;
         self
     }
 
@@ -115,6 +117,7 @@ impl ProducerBuilder {
     pub async fn build(self) -> Result<Producer, Error> {
         let Self { cluster, settings } = self;
         settings.check()?;
+        settings.partitioner_choice.warn_if_overlooked();
         let compressor = Compressor::new(settings.compression, settings.compression_level)
             .map_err(|error| Error::new(ErrorKind::Misconfigured, error.to_string()))?;
         let shared = Arc::new(Shared::new(cluster, settings));

@@ -11,6 +11,7 @@ use semel_protocol::Sequence;
 
 use crate::accumulator::Accumulator;
 pub use crate::batch::Identity;
+pub use crate::properties::transactional_properties;
 use crate::{Delivery, Producer, ProducerBuilder};
 
 /// Adds partitions to a transaction, under the protocol that leaves this to the client.

@@ -11,6 +11,7 @@ mod delivery;
 mod driver;
 mod partitioner;
 mod producer;
+mod properties;
 mod settings;
 mod shared;
 mod window;

@@ -84,12 +84,18 @@ impl Partitioner {
         Self(Rule::Custom(Arc::new(choose)))
     }
 
+    /// Takes a null key for an empty one, as librdkafka's `consistent` and `murmur2` do.
+    pub(crate) fn always_hashing(hash: fn(&[u8]) -> u32) -> Self {
+        Self::custom(move |record, count| {
+            (hash(record.key().unwrap_or_default()) % count.cast_unsigned()).cast_signed()
+        })
+    }
+
     #[inline]
     pub(crate) fn place(&self, record: &Record<'_>, partitions: u32) -> Result<Placement, Error> {
         let by_hash = |hash: u32| Placement::Fixed((hash % partitions).cast_signed());
         Ok(match (&self.0, record_parts(record).key.as_bytes()) {
-            // A mask, as in Java: the absolute value would differ for negative hashes.
-            (Rule::Murmur2, Some(key)) => by_hash(murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff),
+            (Rule::Murmur2, Some(key)) => by_hash(murmur2_hash(key)),
             (Rule::Crc32, Some(key)) if !key.is_empty() => by_hash(crc32fast::hash(key)),
             (Rule::Murmur2 | Rule::Crc32, _) => Placement::Sticky,
             (Rule::RoundRobin, _) => Placement::RoundRobin,
@@ -101,6 +107,12 @@ impl Partitioner {
             }
         })
     }
+}
+
+#[inline]
+pub(crate) fn murmur2_hash(key: &[u8]) -> u32 {
+    // A mask, as in Java: the absolute value would differ for negative hashes.
+    murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff
 }
 
 impl fmt::Debug for Partitioner {

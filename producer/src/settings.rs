@@ -11,6 +11,7 @@ use semel_protocol::codec::Compression;
 
 use crate::delivery::FailedBatch;
 use crate::partitioner::Partitioner;
+use crate::properties::PartitionerChoice;
 
 /// Keeps a batch, even one that compression has grown, far from the 2 GiB that its length field can state.
 const LARGEST_BATCH: usize = 1 << 30;
@@ -62,6 +63,7 @@ pub(crate) struct Settings {
     pub delivery_timeout: Duration,
     pub max_block: Duration,
     pub partitioner: Partitioner,
+    pub partitioner_choice: PartitionerChoice,
     pub on_failure: Option<FailureCallback>,
     pub first_sequence: Option<Sequence>,
 }
@@ -81,6 +83,7 @@ impl Default for Settings {
             delivery_timeout: Duration::from_secs(120),
             max_block: Duration::from_secs(60),
             partitioner: Partitioner::murmur2(),
+            partitioner_choice: PartitionerChoice::Default,
             on_failure: None,
             first_sequence: None,
         }

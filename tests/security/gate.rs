@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use semel::{BrokerId, Client, Error, ErrorCode, Sasl};
+use semel::{BrokerId, Client, ClientBuilder, Error, ErrorCode, Sasl};
 use semel_client::internal::{self, Address, AutoCreate, Connection, Connector, Environment, Transport};
 use semel_protocol::frame::{decode_request, decode_request_header, encode_response};
 use semel_protocol::messages::*;
@@ -35,8 +35,12 @@ impl Gate {
     }
 
     pub fn client(&self, sasl: Sasl) -> Client {
+        self.client_from(Client::builder("gate.invalid").sasl(sasl))
+    }
+
+    pub fn client_from(&self, builder: ClientBuilder) -> Client {
         let environment = Environment::default().with_connector(Arc::new(self.clone()));
-        internal::with_environment(Client::builder("gate.invalid"), environment).sasl(sasl).build_lazy().unwrap()
+        internal::with_environment(builder, environment).build_lazy().unwrap()
     }
 
     async fn serve(self, mut stream: DuplexStream) -> Option<()> {

@@ -1,8 +1,9 @@
-//! TLS, SASL and ACLs. The module `kafka` needs the broker that `scripts/test-security` starts; the rest needs none.
+//! Properties, TLS, SASL and ACLs. Only the module `kafka` needs a broker, the one that `scripts/test-security` starts.
 
 mod gate;
 #[cfg(feature = "interop")]
 mod kafka;
+mod properties;
 mod sessions;
 mod settings;
 mod support;

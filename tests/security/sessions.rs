@@ -64,7 +64,7 @@ async fn requests_without_acknowledgement_do_not_pile_up_past_the_session_at_a_s
 #[tokio::test(start_paused = true)]
 async fn an_idle_connection_renews_when_it_is_next_used_and_a_refusal_leaves_nothing_in_doubt() {
     let gate = gate_with_sessions_of(HOUR);
-    let connection = connect(&gate.client(Sasl::plain("alice", "old"))).await.unwrap();
+    let connection = connect(&gate.client(Sasl::plain("alice", PASSWORD))).await.unwrap();
     let ask = || connection.send(&MetadataRequest::default(), 9, Duration::ZERO);
     gate.state().logins.clear();
 

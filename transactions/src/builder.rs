@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use semel_client::internal::{Cluster, check_duration, check_name, cluster};
-use semel_client::{Client, Error};
+use semel_client::internal::{Cluster, check_duration, check_name, cluster, property};
+use semel_client::{Client, Error, Properties};
+use semel_producer::internal::transactional_properties;
 use semel_producer::{Producer, ProducerBuilder};
 
 use crate::producer::TransactionalProducer;
@@ -38,6 +39,20 @@ impl TransactionalProducerBuilder {
     pub fn producer(mut self, change: impl FnOnce(ProducerBuilder) -> ProducerBuilder) -> Self {
         self.producer = change(self.producer);
         self
+    }
+
+    /// Takes the producer's keys and `transaction.timeout.ms`. Later calls override them.
+    ///
+    /// A `transactional.id` must be this builder's. [`Properties::get`] reads it beforehand.
+    pub fn properties(mut self, properties: &Properties) -> Result<Self, Error> {
+        if let Some(id) = property(properties, "transactional.id").filter(|id| id.text() != self.transactional_id) {
+            return Err(id.contradicts(format_args!("the builder's id {:?}", self.transactional_id), "keep one"));
+        }
+        if let Some(timeout) = property(properties, "transaction.timeout.ms") {
+            self.transaction_timeout = timeout.duration()?;
+        }
+        self.producer = transactional_properties(self.producer, properties)?;
+        Ok(self)
     }
 
     /// Takes over the transactional id. That fences any earlier producer with it, and ends its open transaction.

@@ -9,7 +9,8 @@ use tokio::net::TcpListener;
 
 use super::database::OutboxCommand;
 use super::http;
-use crate::flags::{KafkaFlags, ProducerFlags, SetIfGiven, duration, size};
+use crate::connection::Connection;
+use crate::flags::{ProducerFlags, SetIfGiven, duration, size};
 use crate::shutdown::until_signalled;
 
 #[derive(Args)]
@@ -39,7 +40,7 @@ pub struct Relay {
     #[arg(long, env = "SEMEL_DRAIN_TIMEOUT", value_name = "TIME", value_parser = duration)]
     drain_timeout: Option<Duration>,
     #[command(flatten)]
-    kafka: KafkaFlags,
+    connection: Connection,
     #[command(flatten)]
     producer: ProducerFlags,
 }
@@ -50,8 +51,9 @@ impl OutboxCommand for Relay {
     }
 
     async fn run<DB: Database>(self, outbox: Outbox<DB>) -> anyhow::Result<()> {
-        let client = self.kafka.client().build_lazy()?;
+        let client = self.connection.client()?.build_lazy()?;
         let relay = semel::Relay::new(outbox.clone(), &client)
+            .properties(self.connection.properties()?)?
             .producer(|producer| self.producer.apply(producer))
             .set_if_given(self.lease, semel::Relay::lease)
             .set_if_given(self.prefix, semel::Relay::prefix)

@@ -10,10 +10,10 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use semel_client::internal::{ErrorExt, check_duration, check_topic_name};
-use semel_client::{Client, Error, ErrorKind};
+use semel_client::internal::{ErrorExt, check_duration, check_topic_name, property};
+use semel_client::{Client, Error, ErrorKind, Properties};
 use semel_consumer::Status;
-use semel_producer::internal::transactional;
+use semel_producer::internal::{transactional, transactional_properties};
 use semel_producer::{Producer, ProducerBuilder};
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -89,6 +89,18 @@ impl Relay {
     pub fn producer(mut self, change: impl FnOnce(ProducerBuilder) -> ProducerBuilder) -> Self {
         self.settings.producer = change(self.settings.producer);
         self
+    }
+
+    /// Takes the producer's keys and `transaction.timeout.ms`. Later calls override them.
+    pub fn properties(mut self, properties: &Properties) -> Result<Self, Error> {
+        if let Some(id) = property(properties, "transactional.id") {
+            id.ignore("a relay makes its id from its prefix and its outbox");
+        }
+        if let Some(timeout) = property(properties, "transaction.timeout.ms") {
+            self.settings.transaction_timeout = timeout.duration()?;
+        }
+        self.settings.producer = transactional_properties(self.settings.producer, properties)?;
+        Ok(self)
     }
 
     /// What the names of the relay's transactional id, its group and its topic, `<prefix>checkpoints`, begin with, so

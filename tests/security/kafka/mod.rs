@@ -3,6 +3,7 @@
 mod acls;
 mod authorizer;
 mod components;
+mod console;
 mod handshakes;
 mod renewals;
 

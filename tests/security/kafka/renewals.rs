@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use futures::future::join_all;
-use semel::{Acks, Consumer, ErrorKind, Producer, Record};
+use futures::future::{join, join_all};
+use semel::{Acks, Consumer, ErrorKind, Producer, Record, TransactionalProducer};
 use tokio::time::{Instant, sleep};
 
 use super::*;
@@ -52,13 +52,37 @@ async fn stream(sasl: Sasl, acks: Acks, idempotence: bool) {
     assert_eq!(sent, received);
 }
 
+/// Every third is aborted. None may fail, since a renewal is no fault.
+async fn transact() {
+    let (client, topic) = (logged_in(Sasl::scram_sha_512("alice", PASSWORD)).build_lazy().unwrap(), unique("load"));
+    create_topic(&topic).await;
+    let mut producer = TransactionalProducer::builder(&client, &topic).build().await.unwrap();
+    let (end, mut committed) = (Instant::now() + LOAD_LASTS, Vec::new());
+    for number in (0..).take_while(|_| Instant::now() < end) {
+        let mut transaction = producer.begin().await.unwrap();
+        transaction.send(Record::to(&*topic).value(number.to_string())).await.unwrap().await.unwrap();
+        if number % 3 == 1 {
+            transaction.abort().await.unwrap();
+        } else {
+            transaction.commit().await.unwrap();
+            committed.push(number.to_string());
+        }
+    }
+    println!("{} transactions committed", committed.len());
+    let mut consumer = Consumer::builder(&client).group(&topic).subscribe([&topic]).build().await.unwrap();
+    for expected in committed {
+        assert_eq!(consumer.recv().await.unwrap().value(), Some(expected.as_bytes()));
+    }
+}
+
 #[tokio::test]
 async fn nothing_is_lost_or_repeated_under_load() {
     let log = Log::start();
     let modes = [(Acks::None, false), (Acks::All, true), (Acks::Leader, false), (Acks::None, false)];
     let runs = mechanisms(PASSWORD, &jwt("alice")).into_iter().zip(modes);
+    let streams = join_all(runs.map(|(sasl, (acks, idempotence))| stream(sasl, acks, idempotence)));
 
-    promptly(join_all(runs.map(|(sasl, (acks, idempotence))| stream(sasl, acks, idempotence)))).await;
+    promptly(join(streams, transact())).await;
 
     println!("{} renewals", log.count("renewal=true"));
     assert!(log.count("renewal=true") >= 16);

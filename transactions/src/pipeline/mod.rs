@@ -4,10 +4,11 @@ mod ledger;
 
 use std::time::Duration;
 
-use semel_client::internal::cluster;
-use semel_client::{Client, Error, Record};
-use semel_consumer::internal::{Runner, RunnerSettings, instance_id};
+use semel_client::internal::{cluster, property};
+use semel_client::{Client, Error, Properties, Record};
+use semel_consumer::internal::{Runner, RunnerSettings, instance_id, pipeline_properties};
 use semel_consumer::{Batch, Consumer, ConsumerBuilder, Failure, Message, runner_methods};
+use semel_producer::internal::transactional_properties;
 use semel_producer::{Producer, ProducerBuilder};
 
 use self::ledger::TransactionLedger;
@@ -87,6 +88,24 @@ impl Pipeline {
     pub fn transaction_timeout(mut self, timeout: Duration) -> Self {
         self.ends.transaction_timeout = timeout;
         self
+    }
+
+    /// Takes the consumer's keys, the producer's and `transaction.timeout.ms`. Later calls override them.
+    ///
+    /// A `group.id` must be this pipeline's. [`Properties::get`] reads it beforehand.
+    pub fn properties(mut self, properties: &Properties) -> Result<Self, Error> {
+        if let Some(group) = property(properties, "group.id").filter(|group| group.text() != self.ends.group) {
+            return Err(group.contradicts(format_args!("the pipeline's group {:?}", self.ends.group), "keep one"));
+        }
+        if let Some(id) = property(properties, "transactional.id") {
+            id.ignore("a pipeline makes its id from its group and group.instance.id");
+        }
+        if let Some(timeout) = property(properties, "transaction.timeout.ms") {
+            self.ends.transaction_timeout = timeout.duration()?;
+        }
+        self.ends.consumer = pipeline_properties(self.ends.consumer, properties)?;
+        self.ends.producer = transactional_properties(self.ends.producer, properties)?;
+        Ok(self)
     }
 
     runner_methods!(with commit maps);

@@ -91,6 +91,7 @@ impl Login {
         let is_padded = |text: &str| text.trim() != text;
         let padded = is_padded(&self.user) || is_padded(self.password.expose());
         let hint = if padded { ", whose name or password starts or ends with white space" } else { "" };
+        let error = error.reworded(|message| self.password.erase_from(message));
         error.context(format!("could not log in as {:?}{hint}", self.user))
     }
 }

@@ -1,0 +1,88 @@
+//! The keys of the client itself.
+
+use super::entry::misconfigured;
+use super::{Properties, Property, given, property, sasl, tls};
+use crate::address::Address;
+use crate::client::{Client, ClientBuilder};
+use crate::error::{Error, ErrorExt};
+use crate::settings::Settings;
+
+/// Whether each has TLS, and SASL.
+const PROTOCOLS: &[(&str, (bool, bool))] = &[
+    ("PLAINTEXT", (false, false)),
+    ("SSL", (true, false)),
+    ("SASL_PLAINTEXT", (false, true)),
+    ("SASL_SSL", (true, true)),
+];
+
+impl ClientBuilder {
+    /// Starts from `bootstrap.servers`, with the keys for timeouts, TLS and SASL. Later calls override them.
+    ///
+    /// For OAUTHBEARER without a token endpoint, go on to give [`sasl`](Self::sasl) your own provider.
+    pub fn from_properties(properties: &Properties) -> Result<Self, Error> {
+        let bootstrap = property(properties, "bootstrap.servers");
+        let bootstrap = bootstrap.ok_or_else(|| misconfigured("the properties lack bootstrap.servers"))?;
+        Address::parse_list(bootstrap.text()).map_err(|error| error.context(bootstrap.to_string()))?;
+        Client::builder(bootstrap.text()).with_limits(properties)?.with_backoff(properties)?.with_security(properties)
+    }
+
+    fn with_limits(self, properties: &Properties) -> Result<Self, Error> {
+        let has = |setting| property(properties, setting).is_some();
+        given(properties).try_fold(self, |builder, property| {
+            Ok(match property.setting() {
+                "client.id" => builder.client_id(property.text()),
+                "default.api.timeout.ms" => builder.operation_timeout(property.duration()?),
+                "receive.message.max.bytes" => builder.max_response_size(property.bytes()?),
+                "socket.connection.setup.timeout.ms" => builder.connect_timeout(property.duration()?),
+                // librdkafka has Java's two keys as well, with lesser meanings.
+                "request.timeout.ms" if has("socket.timeout.ms") => builder,
+                "metadata.max.age.ms" if has("topic.metadata.refresh.interval.ms") => builder,
+                "request.timeout.ms" | "socket.timeout.ms" => builder.request_timeout(property.duration()?),
+                "metadata.max.age.ms" | "topic.metadata.refresh.interval.ms" => match property.number::<u32>() {
+                    Ok(1..) => builder.metadata_max_age(property.duration()?),
+                    _ => return Err(property.invalid("a number of milliseconds above 0")),
+                },
+                _ => builder,
+            })
+        })
+    }
+
+    fn with_backoff(self, properties: &Properties) -> Result<Self, Error> {
+        let Settings { retry_backoff, retry_backoff_max, .. } = Settings::default();
+        Ok(match ["retry.backoff.ms", "retry.backoff.max.ms"].map(|setting| property(properties, setting)) {
+            [Some(first), Some(longest)] if first.duration()? > longest.duration()? => {
+                return Err(first.contradicts(longest, "the first pause cannot exceed the longest"));
+            }
+            [Some(first), Some(longest)] => self.retry_backoff(first.duration()?, longest.duration()?),
+            [Some(first), None] => self.retry_backoff(first.duration()?, retry_backoff_max.max(first.duration()?)),
+            [None, Some(longest)] => self.retry_backoff(retry_backoff.min(longest.duration()?), longest.duration()?),
+            [None, None] => self,
+        })
+    }
+
+    fn with_security(mut self, properties: &Properties) -> Result<Self, Error> {
+        // Even an empty one counts, or a variable that was never filled in would turn encryption off.
+        let protocol = properties.0.get("security.protocol");
+        let (has_tls, has_sasl) = protocol.map_or(Ok((false, false)), |protocol| protocol.choice(PROTOCOLS))?;
+        let refuse_any = |settings: &[&str], protocols: &str| {
+            let Some(unused) = first_of(properties, settings) else { return Ok(()) };
+            Err(match protocol {
+                Some(protocol) => unused.contradicts(protocol, format_args!("it takes {protocols}")),
+                None => unused.needs(format_args!("security.protocol to be {protocols}, and the default is PLAINTEXT")),
+            })
+        };
+        match has_tls {
+            true => self = self.tls(tls::read(properties)?),
+            false => refuse_any(tls::SETTINGS, "SSL or SASL_SSL")?,
+        }
+        match protocol.filter(|_| has_sasl) {
+            Some(protocol) => self.sasl = Some(sasl::read(properties, protocol)?),
+            None => refuse_any(&sasl::settings(), "SASL_SSL or SASL_PLAINTEXT")?,
+        }
+        Ok(self)
+    }
+}
+
+pub(super) fn first_of<'a>(properties: &'a Properties, settings: &[&str]) -> Option<&'a Property> {
+    settings.iter().find_map(|setting| property(properties, setting))
+}
