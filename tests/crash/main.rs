@@ -1,6 +1,7 @@
 //! Crash tests: Semel itself under faults drawn from a seed, and proof that such a test can fail and replay.
 
 mod failures;
+mod found;
 mod replay;
 mod subjects;
 mod support;

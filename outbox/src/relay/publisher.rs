@@ -67,9 +67,24 @@ impl Publisher {
         })
     }
 
-    pub async fn read_checkpoint(&self) -> Result<Option<String>, Error> {
-        let committed = read_stable(&self.cluster, &self.group, &self.partition).await?;
+    pub async fn read_checkpoint(&mut self) -> Result<Option<String>, Error> {
+        let committed = match read_stable(&self.cluster, &self.group, &self.partition).await {
+            Err(error) if error.code() == Some(ErrorCode::UNSTABLE_OFFSET_COMMIT) => {
+                self.abort_stray_checkpoint().await?;
+                read_stable(&self.cluster, &self.group, &self.partition).await?
+            }
+            read => read?,
+        };
         Ok(committed.map(|committed| committed.metadata().to_owned()))
+    }
+
+    /// A broker that does not verify writes accepts a predecessor's checkpoint after its transaction has ended. It then
+    /// stays pending until this producer id gets a marker there.
+    async fn abort_stray_checkpoint(&mut self) -> Result<(), Error> {
+        let offsets = GroupOffsets::of_outsider(&self.group, &self.partition, Offset(0), String::new());
+        let mut transaction = self.producer.begin().await?;
+        send_group_offsets(&mut transaction, &offsets).await?;
+        transaction.abort().await
     }
 
     /// Commits the rows and the checkpoint in one transaction.
