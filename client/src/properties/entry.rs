@@ -62,6 +62,13 @@ impl Property {
         if self.key.treatment != Treatment::Secret && words.any(names_key) {
             return fault("seems to run on into another property; give each on its own");
         }
+        if ['"', '\''].iter().any(|quote| self.value.starts_with(*quote) && self.value.ends_with(*quote)) {
+            // A password may really have them.
+            if self.is_shown() {
+                return fault("is in quotes, which would be part of its value; remove them");
+            }
+            self.warn("is in quotes, which are part of its value");
+        }
         Ok(())
     }
 

@@ -39,6 +39,7 @@ fn a_fault_in_a_file_is_named_with_its_line_and_no_secret() {
         ("check.crcs=no\\\nsasl.password=open-sesame\n\nx.y", &["line 4"]),
         ("sasl.password=open-sesame\\users", &["line 1", "write a backslash as"]),
         ("linger.ms=5\nqueue.buffering.max.ms=50", &["linger.ms=\"5\"", "queue.buffering.max.ms=\"50\"", "line 2"]),
+        ("group.id=\"billing\"", &["group.id", "is in quotes"]),
         ("sasl.kerberos.keytab=/etc/kafka.keytab", &["no Kerberos; use SCRAM"]),
         ("ssl.crl.location=revoked.pem", &["ssl.crl.location", "is not supported"]),
         ("enable.ssl.certificate.verification=false", &["name its CA in ssl.ca.location"]),
@@ -65,6 +66,8 @@ fn what_means_nothing_here_is_a_warning_unless_semel_does_it_anyway() {
     assert_eq!((properties.get("acks"), properties.get("basic.auth.user.info")), (Some("all"), Some(PASSWORD)));
     let warnings = ["line 1) is ignored: ", "line 2) gives way to acks=\"all\"", "line 4) has a backslash"];
     assert_eq!(warnings.map(|warning| log.count(warning)), [1; 3]);
+    assert_eq!(read("sasl.password='open-sesame'").unwrap().get("sasl.password"), Some("'open-sesame'"));
+    assert_eq!(log.count("line 1) is in quotes"), 1);
     assert!(log.count(PASSWORD) == 0 && !format!("{properties:?}").contains(PASSWORD), "{properties:?}");
 }
 
