@@ -44,6 +44,7 @@ pub mod internal {
     pub use crate::properties::{Property, given, property};
     pub use crate::record::{RecordParts, record_parts};
     pub use crate::retry::{Backoff, persist};
+    pub use crate::security::tls::explain as explain_tls;
     pub use crate::settings::{Settings, check_duration, check_name, millis};
     pub use crate::topic::{by_topic, check_topic_name, shared_topic};
 }

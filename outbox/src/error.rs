@@ -1,6 +1,6 @@
 //! What a database's errors mean for the caller.
 
-use semel_client::internal::ErrorExt;
+use semel_client::internal::{ErrorExt, explain_tls};
 use semel_client::{Error, ErrorKind};
 
 /// Why records were not enqueued. It converts to an [`Error`].
@@ -26,6 +26,12 @@ impl From<EnqueueError> for Error {
 
 /// Whatever is not known to be final counts as an outage.
 pub(crate) fn of_database(error: sqlx::Error) -> Error {
+    if let sqlx::Error::Io(error) = &error
+        && let Some(fault) = explain_tls(error)
+    {
+        // Without its connect step, which would speak of a broker.
+        return Error::new(fault.kind(), format!("TLS to the database failed: {fault}"));
+    }
     let state = error.as_database_error().and_then(|error| error.code());
     let kind = match (&error, state.as_deref()) {
         _ if is_over_a_users_limit(&error) => ErrorKind::Unavailable,
@@ -35,7 +41,7 @@ pub(crate) fn of_database(error: sqlx::Error) -> Error {
             ErrorKind::Misconfigured
         }
         // SQLite's generic error, which a missing table gives, and its "not a database".
-        (_, Some("1" | "26")) | (sqlx::Error::Configuration(_), _) => ErrorKind::Misconfigured,
+        (_, Some("1" | "26")) | (sqlx::Error::Configuration(_) | sqlx::Error::Tls(_), _) => ErrorKind::Misconfigured,
         (sqlx::Error::ColumnDecode { .. }, _) => ErrorKind::Corrupt,
         (sqlx::Error::PoolClosed, _) => ErrorKind::Closed,
         _ => ErrorKind::Unavailable,

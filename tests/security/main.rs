@@ -1,5 +1,6 @@
 //! Properties, TLS, SASL and ACLs. Only the module `kafka` needs a broker, the one that `scripts/test-security` starts.
 
+mod databases;
 mod gate;
 #[cfg(feature = "interop")]
 mod kafka;

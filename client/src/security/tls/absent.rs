@@ -23,7 +23,8 @@ impl Encryptor {
     }
 }
 
-pub(crate) fn explain(_: &io::Error) -> Option<Error> {
+/// Without TLS, no failure is one of TLS.
+pub fn explain(_: &io::Error) -> Option<Error> {
     None
 }
 

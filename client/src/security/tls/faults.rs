@@ -7,7 +7,7 @@ use rustls::{AlertDescription as Alert, CertificateError, Error as TlsError};
 use crate::error::{ConnectStep, Error, ErrorExt, ErrorKind};
 
 /// `None` if another attempt may do better.
-pub(crate) fn explain(error: &io::Error) -> Option<Error> {
+pub fn explain(error: &io::Error) -> Option<Error> {
     let inner = error.get_ref()?;
     let Some(error) = inner.downcast_ref::<TlsError>() else { return explain(inner.downcast_ref()?) };
     let (kind, message) = match error {

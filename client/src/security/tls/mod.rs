@@ -13,9 +13,13 @@ use std::fmt;
 use std::path::PathBuf;
 
 #[cfg(not(feature = "tls"))]
-pub(crate) use self::absent::{Encryptor, explain};
+pub(crate) use self::absent::Encryptor;
+#[cfg(not(feature = "tls"))]
+pub use self::absent::explain;
 #[cfg(feature = "tls")]
-pub(crate) use self::{encryptor::Encryptor, faults::explain};
+pub(crate) use self::encryptor::Encryptor;
+#[cfg(feature = "tls")]
+pub use self::faults::explain;
 use super::Secret;
 
 /// Whom to trust over TLS 1.2 or 1.3, and which certificate to present. It needs the feature `tls`.
