@@ -73,7 +73,7 @@ impl Cluster {
     pub fn elect_unclean_leader(&self, topic: &str, partition: i32, to: BrokerId, lost_from: Offset) {
         let to = self.control(|model| connected_broker(model, to));
         self.control_partition(topic, partition, |partition, now| {
-            partition.truncate(lost_from, now);
+            partition.truncate(lost_from);
             partition.move_leader(to, now);
         });
     }

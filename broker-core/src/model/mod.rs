@@ -24,7 +24,7 @@ use self::partition::Partition;
 pub(crate) use self::topic_config::TopicConfig;
 use self::topics::{Topic, Topics};
 use self::transaction::{MarkerDelays, Transaction};
-use self::upkeep::{CLEANER_INTERVAL, Rounds};
+use self::upkeep::{CLEANER_INTERVAL, PRODUCER_CHECK_INTERVAL, Rounds};
 pub(crate) use self::values::{CallId, Decision, Marker, Producer, ProducerIds, Refusal, TopicPartition};
 use crate::settings::Settings;
 use crate::time::{Time, Timers};
@@ -53,6 +53,7 @@ pub(crate) struct Model {
     pub fetch_sessions: FetchSessions,
     retention_rounds: Rounds,
     cleaner_rounds: Rounds,
+    producer_rounds: Rounds,
 
     pub group_coordinators: Coordinators,
     pub groups: BTreeMap<String, Group>,
@@ -74,6 +75,7 @@ impl Model {
         Self {
             retention_rounds: Rounds::new(settings.retention_check_interval, now),
             cleaner_rounds: Rounds::new(CLEANER_INTERVAL, now),
+            producer_rounds: Rounds::new(PRODUCER_CHECK_INTERVAL, now),
             settings,
             now,
             timers: Timers::default(),
@@ -114,6 +116,7 @@ impl Model {
     /// Creates a topic with the default placement.
     pub fn create_topic(&mut self, name: &str, partitions: i32, config: TopicConfig) -> Result<(), Refusal> {
         self.topics.check_new_name(name)?;
+        self.topics.check_collision(name)?;
         let placement = topics::spread(partitions, self.settings.replication_factor, &self.brokers)?;
         self.topics.insert(name, &placement, config, &self.brokers);
         Ok(())

@@ -128,6 +128,12 @@ impl TopicConfig {
             config.chosen.insert(name, (value.to_owned(), source));
             config.apply(name, value);
         }
+        if config.min_compaction_lag > config.max_compaction_lag {
+            return Err(Refusal::new(
+                ErrorCode::INVALID_CONFIG,
+                "min.compaction.lag.ms is above max.compaction.lag.ms",
+            ));
+        }
         Ok(config)
     }
 

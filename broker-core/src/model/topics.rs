@@ -81,6 +81,16 @@ impl Topics {
         Ok(())
     }
 
+    /// Kafka's metrics write '.' as '_', so it refuses names that differ in nothing else.
+    pub fn check_collision(&self, name: &str) -> Result<(), Refusal> {
+        let plain = |byte: u8| if byte == b'.' { b'_' } else { byte };
+        let Some(other) = self.by_name.keys().find(|other| other.bytes().map(plain).eq(name.bytes().map(plain))) else {
+            return Ok(());
+        };
+        let message = format!("topic {name:?} collides with {other:?}, since '.' and '_' count as the same");
+        Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message))
+    }
+
     /// Creates a topic whose name has passed [`Self::check_new_name`].
     pub fn insert(&mut self, name: &str, placement: &Placement, config: TopicConfig, brokers: &Brokers) -> TopicId {
         self.created += 1;
@@ -138,7 +148,8 @@ pub(crate) fn default_replicas(brokers: &Brokers) -> i16 {
 pub(crate) fn spread(partitions: i32, replicas: Option<i16>, brokers: &Brokers) -> Result<Placement, Refusal> {
     if !(1..=MAX_PARTITIONS).contains(&partitions) {
         let message = format!("a topic has 1 to {MAX_PARTITIONS} partitions, not {partitions}");
-        return Err(Refusal::new(ErrorCode::INVALID_PARTITIONS, message));
+        let code = if partitions < 1 { ErrorCode::INVALID_PARTITIONS } else { ErrorCode::POLICY_VIOLATION };
+        return Err(Refusal::new(code, message));
     }
     let all = brokers.all();
     let count = usize::try_from(replicas.unwrap_or(default_replicas(brokers))).unwrap_or(0);

@@ -11,6 +11,8 @@ use crate::time::Time;
 
 /// Kafka's `log.cleaner.backoff.ms`.
 pub(super) const CLEANER_INTERVAL: Duration = Duration::from_secs(15);
+/// Kafka's `producer.id.expiration.check.interval.ms`.
+pub(super) const PRODUCER_CHECK_INTERVAL: Duration = Duration::from_secs(10 * 60);
 /// Kafka's `offsets.retention.minutes`.
 const GROUP_EXPIRY: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
@@ -43,8 +45,11 @@ impl Model {
         for at in self.cleaner_rounds.take_due(self.now) {
             self.topics.all_partitions_mut().for_each(|(_, partition)| partition.compact_if_dirty(at));
         }
+        for at in self.producer_rounds.take_due(self.now) {
+            self.topics.all_partitions_mut().for_each(|(_, partition)| partition.expire_producers(at));
+        }
         for at in self.retention_rounds.take_due(self.now) {
-            self.topics.all_partitions_mut().for_each(|(_, partition)| partition.expire(at));
+            self.topics.all_partitions_mut().for_each(|(_, partition)| partition.expire_segments(at));
             self.expire_transactional_ids(at);
             self.expire_groups(at);
             self.logs_changed = true;

@@ -14,7 +14,7 @@ impl Handler for AddOffsetsToTxnRequest {
         let producer = Producer { id: self.producer_id, epoch: self.producer_epoch };
         let group = vec![Participant::Group(self.group_id)];
         let result = call.attempt(|| {
-            model.transaction_coordinators.check(id, call.broker)?;
+            model.check_transaction_request(id, call.broker)?;
             model.update_transaction(id, |transaction, _, now| transaction.register(producer, group, now))
         });
         let error_code = call.fencing_code(2, code_of(&result));

@@ -53,6 +53,6 @@ fn register(request: &AddPartitionsToTxnRequest, call: &Call, model: &mut Model)
     }
     let id = &request.v3_and_below_transactional_id;
     let producer = Producer { id: request.v3_and_below_producer_id, epoch: request.v3_and_below_producer_epoch };
-    model.transaction_coordinators.check(id, call.broker)?;
+    model.check_transaction_request(id, call.broker)?;
     model.update_transaction(id, |transaction, _, now| transaction.register(producer, participants, now))
 }

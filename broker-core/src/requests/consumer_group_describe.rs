@@ -52,7 +52,7 @@ fn describe_member(id: &str, member: &ConsumerMember, topics: &Topics) -> Descri
         client_host: member.client_host.clone(),
         subscribed_topic_names: member.subscription.names.iter().cloned().collect(),
         subscribed_topic_regex: Some(member.subscription.pattern.as_ref().map_or("", |it| it.text()).to_owned()),
-        assignment: by_topic(member.assigned.keys().collect(), topics),
+        assignment: by_topic(member.held().iter().collect(), topics),
         target_assignment: by_topic(member.target.iter().collect(), topics),
         member_type: CONSUMER,
     }

@@ -4,7 +4,7 @@
 
 use semel_protocol::messages::*;
 
-use super::{Call, Handler, Outcome, Target};
+use super::{Call, Handler, Outcome, Repeats, Target};
 use crate::model::topics::Topics;
 use crate::model::{Model, Refusal};
 
@@ -13,10 +13,12 @@ impl Handler for CreatePartitionsRequest {
         self.topics.iter().map(|topic| Target::topic(&topic.name)).collect()
     }
 
-    fn serve(self, call: &Call, model: &mut Model) -> Outcome<CreatePartitionsResponse> {
+    fn serve(mut self, call: &Call, model: &mut Model) -> Outcome<CreatePartitionsResponse> {
+        let repeats = Repeats::take_from(&mut self.topics, |topic| topic.name.clone());
         let answer = |CreatePartitionsTopic { name, count, assignments }| {
             let chosen = assignments.map(|all| all.into_iter().map(|each| each.broker_ids).collect());
             let grown = call.attempt_on(&name, None, || {
+                repeats.check(&name)?;
                 let placement = model.topics.plan_growth(&name, count, chosen, &model.brokers)?;
                 if !self.validate_only {
                     model.topics.grow(&name, &placement, &model.brokers);

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use semel_protocol::ErrorCode;
 use semel_protocol::messages::*;
 
-use super::{Call, Handler, Outcome, Target, describe_configs};
+use super::{Call, Handler, Outcome, Repeats, Target, describe_configs};
 use crate::model::topic_config::{Setting, Source};
 use crate::model::topics::{self, Placement, Topics};
 use crate::model::{Model, Refusal};
@@ -17,9 +17,13 @@ impl Handler for CreateTopicsRequest {
         self.topics.iter().map(|topic| Target::topic(&topic.name)).collect()
     }
 
-    fn serve(self, call: &Call, model: &mut Model) -> Outcome<CreateTopicsResponse> {
+    fn serve(mut self, call: &Call, model: &mut Model) -> Outcome<CreateTopicsResponse> {
+        let repeats = Repeats::take_from(&mut self.topics, |topic| topic.name.clone());
         let answer = |topic: &CreatableTopic| {
-            let created = call.attempt_on(&topic.name, None, || create(topic, self.validate_only, model));
+            let created = call.attempt_on(&topic.name, None, || {
+                repeats.check(&topic.name)?;
+                create(topic, self.validate_only, model)
+            });
             created.unwrap_or_else(|Refusal { code, message }| CreatableTopicResult {
                 name: topic.name.clone(),
                 error_code: code,
@@ -34,6 +38,7 @@ impl Handler for CreateTopicsRequest {
 
 fn create(topic: &CreatableTopic, validate_only: bool, model: &mut Model) -> Result<CreatableTopicResult, Refusal> {
     model.topics.check_new_name(&topic.name)?;
+    model.topics.check_collision(&topic.name)?;
     let values = topic.configs.iter().map(|each| (each.name.as_str(), each.value.as_deref()));
     let config = model.settings.topic_defaults.with(Source::Topic, values)?;
     let placement = placement(topic, model)?;

@@ -5,7 +5,7 @@
 use semel_protocol::ErrorCode;
 use semel_protocol::messages::*;
 
-use super::{Call, Handler, Outcome, Target, code_of};
+use super::{Call, Handler, Outcome, Repeats, Target, code_of};
 use crate::model::Model;
 use crate::model::topics::Topics;
 
@@ -15,8 +15,12 @@ impl Handler for DeleteTopicsRequest {
     }
 
     fn serve(self, call: &Call, model: &mut Model) -> Outcome<DeleteTopicsResponse> {
+        let key = |topic: &DeleteTopicState| (topic.name.clone(), topic.topic_id);
+        let mut topics = wanted(&self).collect();
+        let repeats = Repeats::take_from(&mut topics, key);
         let delete = |asked: DeleteTopicState| {
-            let name = name_of(&asked, &model.topics);
+            let is_once = repeats.check(&key(&asked)).map_err(|refusal| refusal.code);
+            let name = is_once.and_then(|()| name_of(&asked, &model.topics));
             let deleted = name.clone().and_then(|name| call.attempt_on(&name, None, || model.delete_topic(&name)));
             DeletableTopicResult {
                 name: name.ok().or(asked.name),
@@ -25,7 +29,7 @@ impl Handler for DeleteTopicsRequest {
                 error_message: None,
             }
         };
-        let responses = wanted(&self).map(delete).collect();
+        let responses = topics.into_iter().map(delete).collect();
         Outcome::Reply(DeleteTopicsResponse { throttle_time_ms: call.throttle_ms, responses })
     }
 }

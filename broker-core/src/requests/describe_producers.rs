@@ -31,11 +31,11 @@ impl Handler for DescribeProducersRequest {
 fn list(topic: &str, index: i32, call: &Call, model: &Model) -> Result<Vec<ProducerState>, ErrorCode> {
     let partition = model.topics.partition(topic, index)?;
     partition.check_replica(call.broker, LeaderEpoch::NONE)?;
-    let states = partition.producers.active(model.now).map(|(producer, last_sequence, active_at)| ProducerState {
+    let states = partition.producers.active().map(|(producer, last_sequence, stamped)| ProducerState {
         producer_id: producer.id,
         producer_epoch: producer.epoch.0.into(),
         last_sequence: last_sequence.0,
-        last_timestamp: active_at.0,
+        last_timestamp: stamped.0,
         coordinator_epoch: 0,
         current_txn_start_offset: partition.transactions.start_of(producer.id).unwrap_or(Offset::NONE),
     });

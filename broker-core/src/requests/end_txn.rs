@@ -14,7 +14,7 @@ impl Handler for EndTxnRequest {
         let producer = Producer { id: self.producer_id, epoch: self.producer_epoch };
         let decision = if self.committed { Decision::Commit } else { Decision::Abort };
         let result = call.attempt(|| {
-            model.transaction_coordinators.check(&self.transactional_id, call.broker)?;
+            model.check_transaction_request(&self.transactional_id, call.broker)?;
             model.update_transaction(&self.transactional_id, |transaction, ids, now| match call.version {
                 ..5 => transaction.end_v1(producer, decision, now),
                 5.. => transaction.end_v2(producer, decision, ids, now),

@@ -1,11 +1,11 @@
 //! Fetch, v4 to v18.
 //!
-//! Waits until `min_bytes` are there, a partition has an error, or `max_wait_ms` passes. The first batch is returned
-//! whatever its size; after it the limits cut anywhere, even inside a batch. A read_committed fetch stops at the last
-//! stable offset and lists the aborted transactions that overlap it. From v11 a follower serves what it has, from v13
-//! topics go by id, and from v16 a leadership error names the leader. From v7 a session lets requests and responses
-//! list only what has changed. From v12 a fetch whose last epoch does not reach its offset is told where that epoch
-//! ends. A throttled fetch is empty.
+//! Waits until `min_bytes` are there, a read fails or lies in an older segment, or `max_wait_ms` passes. The first
+//! batch is returned whatever its size; after it the limits cut anywhere, even inside a batch. A read_committed fetch
+//! stops at the last stable offset and lists the aborted transactions that overlap it or closely follow. From v11 a
+//! follower serves what it has, from v13 topics go by id, and from v16 a leadership error names the leader. From v7 a
+//! session lets requests and responses list only what has changed. From v12 a fetch whose last epoch does not reach
+//! its offset is told where that epoch ends. A throttled fetch is empty.
 
 use bytes::Bytes;
 use semel_protocol::messages::*;
@@ -26,6 +26,8 @@ const SESSION_ERRORS: &[ErrorCode] = &[
     ErrorCode::INVALID_FETCH_SESSION_EPOCH,
     ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR,
 ];
+
+const UNKNOWN: &[ErrorCode] = &[ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, ErrorCode::UNKNOWN_TOPIC_ID];
 
 impl Handler for FetchRequest {
     fn targets(&self, call: &Call, topics: &Topics) -> Vec<Target> {
@@ -82,6 +84,13 @@ struct Read {
     excerpt: Excerpt,
 }
 
+impl Read {
+    fn ends_the_wait(&self) -> bool {
+        let diverges = self.data.diverging_epoch.end_offset.known().is_some();
+        self.data.error_code != ErrorCode::NONE || diverges || self.excerpt.is_behind
+    }
+}
+
 struct Reader<'a> {
     call: &'a Call,
     topics: &'a Topics,
@@ -96,11 +105,10 @@ fn poll(request: FetchRequest, deadline: Time, call: &Call, model: &mut Model) -
     let mut reader = Reader { call, topics: &model.topics, isolation, max_bytes, bytes_read: 0 };
     let reads: Vec<_> = request.topics.iter().map(|topic| reader.read_topic(topic)).collect();
 
-    let has_error = reads.iter().flatten().any(|Read { data, .. }| {
-        data.error_code != ErrorCode::NONE || data.diverging_epoch.end_offset.known().is_some()
-    });
-    let has_enough = reader.bytes_read >= size(request.min_bytes) || reads.iter().all(Vec::is_empty);
-    if has_error || has_enough || model.now >= deadline {
+    // Kafka sets unknown partitions aside, and waits for the others.
+    let mut known = reads.iter().flatten().filter(|read| !UNKNOWN.contains(&read.data.error_code)).peekable();
+    let cannot_wait = known.peek().is_none() || known.any(Read::ends_the_wait);
+    if cannot_wait || reader.bytes_read >= size(request.min_bytes) || model.now >= deadline {
         let mut response = respond(&request, reads, call);
         model.fetch_sessions.finish(call.broker, &request, &mut response, goes_by_id(call), model.now);
         Outcome::Reply(response)
@@ -155,7 +163,8 @@ impl Reader<'_> {
         let excerpt = partition.log.read(from, until, limit, self.bytes_read == 0);
         self.bytes_read += excerpt.len;
         let aborted = || {
-            let overlapping = (excerpt.len > 0).then(|| partition.transactions.aborted_in(from..excerpt.next_offset));
+            let overlapping = (excerpt.len > 0)
+                .then(|| partition.transactions.aborted_in(from..partition.log.rough_end_of(&excerpt)));
             let entries = overlapping.into_iter().flatten();
             entries
                 .map(|each| AbortedTransaction { producer_id: each.producer, first_offset: each.first_offset })

@@ -1,13 +1,14 @@
 //! ListOffsets, v1 to v11.
 //!
-//! "Latest" is the high watermark, or the last stable offset under read_committed. A search by time gives the first
-//! record at or after that time, and -1 if the reader may see none. There is no tiered storage to ask about.
-//! Until a new leader's high watermark reaches the start of its epoch, an answer that depends on it is an error.
+//! "Latest" is the high watermark, or the last stable offset under read_committed, with the present leader epoch.
+//! A search by time gives the first record at or after that time, and -1 if the reader may see none. There is no tiered
+//! storage to ask about. Until a new leader's high watermark reaches the start of its epoch, an answer that depends on
+//! it is an error.
 
 use semel_protocol::messages::*;
 use semel_protocol::{ErrorCode, Offset};
 
-use super::{Call, Handler, Outcome, Target};
+use super::{Call, Handler, Outcome, Repeats, Target};
 use crate::model::Model;
 use crate::model::partition::{Found, Isolation, Partition};
 use crate::model::topics::Topics;
@@ -29,13 +30,18 @@ impl Handler for ListOffsetsRequest {
 
     fn serve(self, call: &Call, model: &mut Model) -> Outcome<ListOffsetsResponse> {
         let isolation = Isolation::from_wire(self.isolation_level);
-        let answer_topic = |topic: ListOffsetsTopic| ListOffsetsTopicResponse {
-            partitions: topic
-                .partitions
-                .iter()
-                .map(|asked| answer(&topic.name, asked, isolation, call, model))
-                .collect(),
-            name: topic.name,
+        let repeats = Repeats::take_from(&mut self.targets(call, &model.topics), |it| (it.topic.clone(), it.partition));
+        let answer_topic = |ListOffsetsTopic { name, partitions }| {
+            let answer_partition = |asked: &ListOffsetsPartition| {
+                let partition_index = asked.partition_index;
+                match repeats.check(&(name.clone(), Some(partition_index))) {
+                    Ok(()) => answer(&name, asked, isolation, call, model),
+                    Err(refusal) => {
+                        ListOffsetsPartitionResponse { partition_index, error_code: refusal.code, ..Default::default() }
+                    }
+                }
+            };
+            ListOffsetsTopicResponse { partitions: partitions.iter().map(answer_partition).collect(), name }
         };
         let topics = self.topics.into_iter().map(answer_topic).collect();
         Outcome::Reply(ListOffsetsResponse { throttle_time_ms: call.throttle_ms, topics })
@@ -54,7 +60,11 @@ fn answer(
         let partition = model.topics.partition(topic, asked.partition_index)?;
         partition.check_leader(call.broker, asked.current_leader_epoch)?;
         let found = find(partition, asked.timestamp, isolation, call.version)?;
-        Ok(found.map(|found| (found, partition.epochs.epoch_at(found.offset))))
+        let epoch_at = |offset| match asked.timestamp {
+            LATEST => partition.epochs.current(),
+            _ => partition.epochs.epoch_at(offset),
+        };
+        Ok(found.map(|found| (found, epoch_at(found.offset))))
     });
     match result {
         Ok(Some((Found { offset, timestamp }, leader_epoch))) => {

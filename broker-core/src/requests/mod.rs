@@ -1,6 +1,7 @@
 //! One file per request, and what turns a frame into a call of one of them.
 
 mod call;
+mod repeats;
 
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
@@ -44,6 +45,7 @@ use semel_protocol::wire::{DecodeError, EncodeError, Encoded};
 
 use self::call::code_of;
 pub(crate) use self::call::{Call, Endpoint, Endpoints, Injection, Outcome, Scope, Step, Target, Wake};
+use self::repeats::Repeats;
 use crate::model::Model;
 use crate::model::topics::Topics;
 use crate::settings::Settings;

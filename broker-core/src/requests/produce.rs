@@ -196,13 +196,14 @@ fn admit(
     let transactional_id =
         request.transactional_id.as_deref().ok_or(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED)?;
     let (producer, protocol) = (batch.producer(), protocol(call));
+    let partition = model.topics.partition_mut(&target.topic, target.partition)?;
     // The coordinator is not asked again, so a late write can slip in between the decision and the marker.
-    if model.topics.partition(&target.topic, target.partition)?.is_in_transaction(producer, model.now)? {
+    if partition.is_in_transaction(producer)? || !model.settings.release.verifies_transactions() {
         return Ok(());
     }
+    partition.producers.record_attempt(producer, batch.header.base_sequence, model.now);
     let parties = [call.broker, model.transaction_coordinators.of(transactional_id)];
-    if model.settings.release.verifies_transactions() && parties.iter().any(|it| !model.brokers.get(*it).is_connected())
-    {
+    if parties.iter().any(|party| !model.brokers.get(*party).is_connected()) {
         return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
     }
     let participant = Participant::Partition(target);

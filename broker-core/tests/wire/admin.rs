@@ -36,7 +36,7 @@ async fn partitions_are_only_ever_added() {
     let (cluster, mut wire) = connected(builder().brokers(3).replication_factor(2));
     for (count, chosen, validate_only, code) in [
         (2, None, false, ErrorCode::INVALID_PARTITIONS),
-        (i32::MAX, None, false, ErrorCode::INVALID_PARTITIONS),
+        (i32::MAX, None, false, ErrorCode::POLICY_VIOLATION),
         (3, Some(vec![1]), false, ErrorCode::INVALID_REPLICA_ASSIGNMENT),
         (3, Some(vec![1, 9]), false, ErrorCode::INVALID_REPLICA_ASSIGNMENT),
         (4, Some(vec![1, 2]), false, ErrorCode::INVALID_REPLICA_ASSIGNMENT),

@@ -80,7 +80,7 @@ async fn read_committed_stops_at_an_open_transaction_and_lists_overlapping_abort
     assert_eq!(shape(&all).0, [0, 1, 2, 3, 4]);
     assert_eq!(aborted(&all), [(2, 1), (1, 0)]);
     assert_eq!(aborted(&wire.fetch(&fetch_request(3)).await), [(1, 0)]);
-    assert_eq!(aborted(&wire.fetch(&FetchRequest { max_bytes: 1, ..fetch_request(0) }).await), [(1, 0)]);
+    assert_eq!(aborted(&wire.fetch(&FetchRequest { max_bytes: 1, ..fetch_request(0) }).await), aborted(&all));
 
     let uncommitted = wire.fetch(&FetchRequest { isolation_level: 0, ..fetch_request(5) }).await;
     assert_eq!((shape(&uncommitted).0, uncommitted.aborted_transactions), (vec![5], None));

@@ -1,6 +1,7 @@
 //! The brokers' behaviour, as a client that sends bare requests sees it.
 
 mod admin;
+mod conformance;
 mod connections;
 mod consumer_groups;
 mod faults;

@@ -43,14 +43,34 @@ async fn an_unknown_producer_starts_anywhere_and_sequences_wrap() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn producer_state_is_forgotten_after_a_day_or_on_request() {
+async fn producer_state_is_forgotten_a_day_after_its_records_time_or_on_request() {
+    const MINUTE: u64 = 60_000;
     let (cluster, mut wire) = start();
-    write_sequences(&mut wire, 0..1).await;
+    let base_timestamp = cluster.wall_time().duration_since(std::time::UNIX_EPOCH).unwrap().as_millis() as i64;
+    let (fresh, old) =
+        (batch_with(BatchHeader { base_timestamp, ..P.header(0) }, &["x"]), Producer(2, 0).batch(0, &["x"]));
+    let mut write_both =
+        async || [wire.produce(fresh.clone()).await, wire.produce(old.clone()).await].map(Result::unwrap);
+    assert_eq!(write_both().await, [0, 1]);
 
-    sleep(ms(24 * 3_600_000)).await;
-    assert_eq!(wire.produce(P.batch(0, &["x"])).await, Ok(1));
+    for (minutes, offsets) in [(9, [0, 1]), (1, [0, 2]), (24 * 60 - 11, [0, 3]), (1, [4, 5])] {
+        sleep(ms(minutes * MINUTE)).await;
+        assert_eq!(write_both().await, offsets);
+    }
     cluster.forget_producers(TOPIC, 0);
-    assert_eq!(wire.produce(P.batch(0, &["x"])).await, Ok(2));
+    assert_eq!(write_both().await, [6, 7]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_producer_is_not_forgotten_within_its_transaction() {
+    let (cluster, mut wire) = start();
+    let producer = wire.init().await.unwrap();
+    wire.produce_at(12, 0, producer.transactional(0, "a")).await.unwrap();
+    cluster.hold_markers();
+
+    sleep(ms(48 * 3_600_000)).await;
+
+    assert_eq!(wire.produce_at(12, 0, producer.transactional(0, "a")).await, Ok(0));
 }
 
 #[tokio::test(start_paused = true)]

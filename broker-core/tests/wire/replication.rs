@@ -39,10 +39,15 @@ impl Wire {
     }
 
     async fn latest(&mut self) -> Result<i64, ErrorCode> {
+        let answer = self.list_latest(0).await;
+        result(answer.error_code, answer.offset.0)
+    }
+
+    async fn list_latest(&mut self, isolation_level: i8) -> ListOffsetsPartitionResponse {
         let partitions = vec![ListOffsetsPartition { timestamp: -1, ..Default::default() }];
         let topics = vec![ListOffsetsTopic { name: TOPIC.into(), partitions }];
-        let answer = self.call(5, &ListOffsetsRequest { topics, ..Default::default() }).await.topics.remove(0);
-        result(answer.partitions[0].error_code, answer.partitions[0].offset.0)
+        let request = ListOffsetsRequest { topics, isolation_level, ..Default::default() };
+        self.call(5, &request).await.topics.remove(0).partitions.remove(0)
     }
 }
 
@@ -152,6 +157,17 @@ async fn a_replica_that_left_below_the_minimum_is_still_eligible() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_unclean_election_leaves_nobody_else_eligible() {
+    let configs = [("min.insync.replicas", "2"), ("unclean.leader.election.enable", "true")];
+    let cluster = replicated(&configs).start();
+    [3, 2, 1].into_iter().for_each(|broker| cluster.stop_broker(BrokerId(broker)));
+
+    cluster.start_broker(BrokerId(3));
+
+    assert_eq!((leader(&cluster), cluster.partition(TOPIC, 0).eligible_leader_replicas), (Some(3), vec![]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_new_leader_knows_the_sequences_that_it_copied_and_no_others() {
     let (cluster, mut wire) = connected(replicated(&[]));
     let producer = Producer(1, 0);
@@ -171,6 +187,22 @@ async fn a_new_leader_knows_the_sequences_that_it_copied_and_no_others() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_new_leader_knows_a_copied_sequence_whose_batch_is_deleted() {
+    let (cluster, mut wire) = connected(replicated(&[]));
+    let producer = Producer(1, 0);
+    wire.write(-1, producer.batch(0, &["a"])).await.unwrap();
+    cluster.delete_records_before(TOPIC, 0, Offset(1));
+    stall(&cluster, &[2, 3]);
+    wire.write(1, producer.batch(1, &["b"])).await.unwrap();
+    cluster.stop_broker(BrokerId(1));
+
+    let mut heir = Wire::to(&cluster, 2);
+
+    assert_eq!(heir.write(1, producer.batch(2, &["c"])).await, Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
+    assert_eq!(heir.write(1, producer.batch(0, &["a"])).await, Ok(0));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_new_leader_gives_no_latest_offset_until_its_high_watermark_is_sure() {
     let (cluster, mut wire) = connected(replicated(&[]));
     stall(&cluster, &[3]);
@@ -181,6 +213,19 @@ async fn a_new_leader_gives_no_latest_offset_until_its_high_watermark_is_sure() 
     assert_eq!(heir.latest().await, Err(ErrorCode::OFFSET_NOT_AVAILABLE));
     cluster.heal_broker(BrokerId(3));
     assert_eq!(heir.latest().await, Ok(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_last_stable_offset_comes_with_the_present_leader_epoch() {
+    let (cluster, mut wire) = connected(replicated(&[]));
+    cluster.move_transaction_coordinator(TXN, BrokerId(1));
+    let producer = wire.init().await.unwrap();
+    wire.produce_at(12, 0, producer.transactional(0, "a")).await.unwrap();
+    cluster.move_leader(TOPIC, 0, BrokerId(2));
+
+    let stable = Wire::to(&cluster, 2).list_latest(1).await;
+
+    assert_eq!((stable.offset, stable.leader_epoch), (Offset(0), LeaderEpoch(1)));
 }
 
 #[tokio::test(start_paused = true)]

@@ -8,7 +8,7 @@ use semel_protocol::batch::{BatchHeader, HEADER_LEN, RecordFields};
 use semel_protocol::frame::{decode_response, encode_request};
 pub use semel_protocol::messages::*;
 pub use semel_protocol::{BrokerId, ErrorCode, LeaderEpoch, Offset, ProducerEpoch, ProducerId, Request, Sequence};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 pub use tokio::time::{Instant, sleep, timeout};
 
 pub const TOPIC: &str = "orders";
@@ -101,13 +101,15 @@ pub fn result<T>(code: ErrorCode, value: T) -> Result<T, ErrorCode> {
     if code.is_error() { Err(code) } else { Ok(value) }
 }
 
-pub struct Wire(pub DuplexStream);
+pub struct Wire<S = DuplexStream>(pub S);
 
 impl Wire {
     pub fn to(cluster: &Cluster, broker: i32) -> Self {
         Self(cluster.open_pipe(&format!("broker-{broker}.invalid"), 9092).unwrap())
     }
+}
 
+impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
     pub async fn send<R: Request>(&mut self, version: i16, request: &R) {
         self.0.write_all(&encode_request(request, version, 7, "test").unwrap().into_bytes()).await.unwrap();
     }

@@ -13,7 +13,7 @@ async fn topic_creation_names_what_is_wrong() {
         ("fine", 1, 1, ("retention.ms", "1"), ErrorCode::TOPIC_ALREADY_EXISTS),
         ("no spaces", 1, 1, ("retention.ms", "1"), ErrorCode::INVALID_TOPIC_EXCEPTION),
         ("a", 0, 1, ("retention.ms", "1"), ErrorCode::INVALID_PARTITIONS),
-        ("a", i32::MAX, 1, ("retention.ms", "1"), ErrorCode::INVALID_PARTITIONS),
+        ("a", i32::MAX, 1, ("retention.ms", "1"), ErrorCode::POLICY_VIOLATION),
         ("a", 1, 2, ("retention.ms", "1"), ErrorCode::INVALID_REPLICATION_FACTOR),
         ("a", 1, 1, ("retention.sm", "1"), ErrorCode::INVALID_CONFIG),
         ("a", 1, 1, ("cleanup.policy", "shred"), ErrorCode::INVALID_CONFIG),

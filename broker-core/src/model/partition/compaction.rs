@@ -2,7 +2,7 @@
 //!
 //! Offsets never change, so gaps appear. Aborted records go at once. A tombstone, or a marker whose transaction has no
 //! batch left, is given a delete horizon in one pass and goes in the first pass after that. An emptied batch stays
-//! while it is its producer's last, or the last that was cleaned.
+//! while it is its producer's last, or the last below the high watermark.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -50,7 +50,7 @@ impl Partition {
         self.log.rewrite(until, self.config.max_segment_bytes(), |entry| {
             pass.clean(entry);
             let Some(header) = entry.header else { return true };
-            header.record_count > 0 || entry.next_offset == until || self.producers.is_last_batch(&header, now)
+            header.record_count > 0 || entry.next_offset == self.high_watermark || self.producers.is_last_batch(&header)
         });
         self.transactions.discard_markers(&pass.spent_markers);
     }

@@ -13,12 +13,17 @@ use super::segment::Segment;
 use crate::model::TopicConfig;
 use crate::time::Time;
 
+/// Kafka's `index.interval.bytes`.
+const INDEX_INTERVAL: usize = 4096;
+
 /// A stretch of the log, as slices of its batches. The last may be cut short.
 #[derive(Debug, Default)]
 pub(crate) struct Excerpt {
     pub slices: Vec<Bytes>,
     pub len: usize,
     pub next_offset: Offset,
+    /// Whether it lies in an older segment than the end of what the reader may see.
+    pub is_behind: bool,
 }
 
 /// A record that a search by time found.
@@ -96,10 +101,13 @@ impl Log {
         }
     }
 
-    /// Reads from the batch that holds `from` up to `until`, cutting at `max_bytes` wherever that falls.
+    /// Reads from the batch that holds `from` up to `until`, cutting at `max_bytes` wherever that falls. Like Kafka, it
+    /// reads one segment only.
     pub fn read(&self, from: Offset, until: Offset, max_bytes: usize, at_least_one: bool) -> Excerpt {
-        let mut wanted = self.entries_in(from..until).peekable();
-        let mut excerpt = Excerpt::default();
+        let first = self.entries_in(from..until).next();
+        let segment_end = first.and_then(|first| self.base_after(first.base_offset)).filter(|end| *end <= until);
+        let mut wanted = self.entries_in(from..segment_end.unwrap_or(until)).peekable();
+        let mut excerpt = Excerpt { is_behind: segment_end.is_some(), ..Default::default() };
         let limit = match wanted.peek().map(|first| first.bytes.len()) {
             Some(first) if first <= max_bytes || at_least_one => max_bytes.max(first),
             _ => return excerpt,
@@ -114,6 +122,18 @@ impl Log {
             }
         }
         excerpt
+    }
+
+    /// Where Kafka takes an excerpt to end when it lists aborted transactions. It goes by a sparse index, so that is up
+    /// to one interval late, though never past the segment.
+    pub fn rough_end_of(&self, excerpt: &Excerpt) -> Offset {
+        let segment_end = self.base_after(Offset(excerpt.next_offset.0 - 1)).unwrap_or(self.end);
+        let mut bytes = 0;
+        let beyond = self.entries_in(excerpt.next_offset..segment_end).find(|entry| {
+            bytes += entry.bytes.len();
+            bytes > INDEX_INTERVAL
+        });
+        beyond.map_or(segment_end, |entry| entry.base_offset)
     }
 
     /// The first record stamped `timestamp` or later.
@@ -222,6 +242,12 @@ impl Log {
         let Some((index, (&Segment { base, .. }, end))) = found else { return };
         let measured = Segment::holding(base, self.entries_in(base..end));
         *self.closed.get_mut(index).unwrap_or(&mut self.active) = measured;
+    }
+
+    /// Where the segment after the one that holds `offset` begins.
+    fn base_after(&self, offset: Offset) -> Option<Offset> {
+        let next = self.closed.get(self.closed.partition_point(|segment| segment.base <= offset));
+        Some(next.unwrap_or(&self.active).base).filter(|base| *base > offset)
     }
 
     fn index_of(&self, offset: Offset) -> usize {

@@ -107,8 +107,8 @@ impl Partition {
     }
 
     /// Whether the producer has a transaction open here at this epoch. An error if the epoch is fenced.
-    pub fn is_in_transaction(&self, producer: Producer, now: Time) -> Result<bool, ErrorCode> {
-        match self.producers.epoch_of(producer.id, now) {
+    pub fn is_in_transaction(&self, producer: Producer) -> Result<bool, ErrorCode> {
+        match self.producers.epoch_of(producer.id) {
             Some(epoch) if producer.epoch < epoch => Err(ErrorCode::INVALID_PRODUCER_EPOCH),
             epoch => Ok(epoch == Some(producer.epoch) && self.transactions.is_open(producer.id)),
         }
@@ -119,10 +119,10 @@ impl Partition {
         let (producer, header) = (batch.producer(), batch.header);
         if let Some(sequences) = sequences_of(&header) {
             let restarted_at = self.replicas.leader_restarted_at();
-            if let Some(original) = self.producers.find_duplicate(producer, sequences, restarted_at, now) {
+            if let Some(original) = self.producers.find_duplicate(producer, sequences, restarted_at) {
                 return Ok(original);
             }
-            self.producers.check(producer, sequences, must_start_at_zero, now)?;
+            self.producers.check(producer, sequences, must_start_at_zero)?;
             if !header.transactional && self.transactions.is_open(producer.id) {
                 return Err(ErrorCode::INVALID_TXN_STATE);
             }
@@ -162,7 +162,7 @@ impl Partition {
 
     fn write(&mut self, bytes: Vec<u8>, header: BatchHeader, decision: Option<Decision>, now: Time) -> Appended {
         let base_offset = self.store(bytes, Some(header), now);
-        note(&mut self.producers, &mut self.transactions, BatchHeader { base_offset, ..header }, decision, now)
+        note(&mut self.producers, &mut self.transactions, BatchHeader { base_offset, ..header }, decision)
     }
 
     fn store(&mut self, bytes: Vec<u8>, header: Option<BatchHeader>, now: Time) -> Offset {
@@ -178,17 +178,16 @@ fn note(
     transactions: &mut TransactionIndex,
     header: BatchHeader,
     decision: Option<Decision>,
-    now: Time,
 ) -> Appended {
     let base_offset = header.base_offset;
     let log_append_time = header.log_append_time.then_some(Time(header.max_timestamp));
     let appended = Appended { base_offset, log_append_time };
     let producer = Producer::of(&header);
     if let Some(decision) = decision {
-        producers.record_marker(producer, now);
+        producers.record_marker(&header);
         transactions.record_marker(producer.id, decision, base_offset);
     } else if let Some(sequences) = sequences_of(&header) {
-        producers.record_batch(producer, sequences, appended, now);
+        producers.record_batch(&header, sequences, appended);
         if header.transactional {
             transactions.record_batch(producer.id, base_offset);
         }

@@ -110,6 +110,10 @@ impl Replicas {
     pub(super) fn appoint(&mut self, broker: BrokerId, log_end: Offset, now: Time) {
         let position = |wanted| self.replicas.iter().position(|replica| Some(replica.broker) == wanted);
         let index = position(Some(broker)).or(position(self.leader)).unwrap_or(0);
+        // After an unclean election, those that were eligible hold another history.
+        if self.replicas[index].standing == Standing::Behind {
+            self.end_eligibility();
+        }
         let replica = &mut self.replicas[index];
         if replica.broker != broker {
             *replica = Replica::new(broker, Standing::InSync);

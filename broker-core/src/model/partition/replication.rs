@@ -64,10 +64,11 @@ impl Partition {
     pub fn move_leader(&mut self, to: BrokerId, now: Time) {
         self.replicas.appoint(to, self.log.end(), now);
         self.epochs.bump(self.log.end());
+        self.producers.forget_attempts();
     }
 
     /// Drops the batch that holds `offset` and all after it, and forgets what they said of their producers.
-    pub fn truncate(&mut self, offset: Offset, now: Time) {
+    pub fn truncate(&mut self, offset: Offset) {
         let dropped = self.log.truncate(offset);
         if dropped.is_empty() {
             return;
@@ -82,15 +83,15 @@ impl Partition {
             let Some(header) = entry.header.filter(|header| affected.contains(&header.producer_id)) else { continue };
             // Only a commit's records outlive its emptied marker.
             let decision = header.control.then(|| entry.marker().unwrap_or(Decision::Commit));
-            note(&mut producers, &mut transactions, header, decision, now);
+            note(&mut producers, &mut transactions, header, decision);
         }
-        self.producers.replace(&affected, producers);
+        self.producers.roll_back(self.log.end(), &affected, producers);
         self.transactions.roll_back(self.log.end(), &affected, transactions);
     }
 
     fn elect(&mut self, brokers: &Brokers, now: Time) {
         if let Some((heir, end)) = self.replicas.heir(brokers, self.config.unclean_election) {
-            self.truncate(end, now);
+            self.truncate(end);
             self.move_leader(heir, now);
         } else if self.leader().is_some() {
             self.replicas.vacate();

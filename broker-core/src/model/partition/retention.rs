@@ -1,4 +1,4 @@
-//! Dropping the front of a log.
+//! Dropping the front of a log, and the producers that wrote it.
 
 use semel_protocol::Offset;
 
@@ -13,9 +13,12 @@ impl Partition {
         self.epochs.discard_before(self.log.start());
     }
 
-    /// Forgets idle producers, and deletes the oldest segments while they are past a limit. Even the active one goes.
-    pub fn expire(&mut self, now: Time) {
-        self.producers.expire(now);
+    pub fn expire_producers(&mut self, now: Time) {
+        self.producers.expire(&self.transactions, now);
+    }
+
+    /// Deletes the oldest segments while they are past a limit. Even the active one goes.
+    pub fn expire_segments(&mut self, now: Time) {
         if !self.config.deletes {
             return;
         }

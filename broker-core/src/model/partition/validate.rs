@@ -29,6 +29,12 @@ impl ValidBatch {
         }
         let mut header = *batch.header();
         check_header(&header)?;
+        if header.log_append_time && config.log_append_time {
+            return Err(Refusal::new(
+                ErrorCode::INVALID_TIMESTAMP,
+                "only a broker may stamp a batch with LogAppendTime",
+            ));
+        }
         let (_, records) = read_records(&batch).map_err(|error| refusal_for(&error))?;
         if config.compacted && records.iter().any(|record| record.key_range().is_none()) {
             return Err(invalid("a record for a compacted topic needs a key"));
@@ -69,15 +75,16 @@ fn check_header(header: &BatchHeader) -> Result<(), Refusal> {
         Err(invalid("a client may not write a control batch"))
     } else if header.producer_id > ProducerId::NONE && header.base_sequence.0 < 0 {
         Err(invalid("a batch with a producer id needs a sequence of 0 or more"))
-    } else if header.log_append_time {
-        Err(Refusal::new(ErrorCode::INVALID_TIMESTAMP, "only a broker may stamp a batch with LogAppendTime"))
     } else {
         Ok(())
     }
 }
 
 fn refusal_for(error: &BatchError) -> Refusal {
-    let is_corrupt = matches!(error, BatchError::CrcMismatch { .. } | BatchError::BadLength { .. });
+    let is_corrupt = match error {
+        BatchError::UnsupportedMagic { magic } => !matches!(magic, 0 | 1),
+        _ => matches!(error, BatchError::CrcMismatch { .. } | BatchError::BadLength { .. }),
+    };
     Refusal::new(if is_corrupt { ErrorCode::CORRUPT_MESSAGE } else { ErrorCode::INVALID_RECORD }, error.to_string())
 }
 

@@ -5,7 +5,7 @@ mod entry;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use semel_protocol::{ErrorCode, ProducerId};
+use semel_protocol::{BrokerId, ErrorCode, ProducerId};
 
 pub(crate) use self::entry::{LAST_EPOCH, Participant, Phase, Transaction};
 use super::{Decision, Marker, Model, Producer, ProducerIds, Timer, TopicPartition};
@@ -52,6 +52,14 @@ impl Model {
         self.transactions.get(id).filter(|found| !found.has_expired(self.now))
     }
 
+    /// The checks that open every request to the coordinator.
+    pub fn check_transaction_request(&self, id: &str, asked: BrokerId) -> Result<(), ErrorCode> {
+        if id.is_empty() {
+            return Err(ErrorCode::INVALID_REQUEST);
+        }
+        self.transaction_coordinators.check(id, asked)
+    }
+
     /// Makes the id known, or known afresh if it has expired.
     pub fn ensure_transaction(&mut self, id: &str) {
         if self.transaction(id).is_none() {
@@ -65,9 +73,6 @@ impl Model {
         id: &str,
         change: impl FnOnce(&mut Transaction, &mut ProducerIds, Time) -> Result<T, ErrorCode>,
     ) -> Result<T, ErrorCode> {
-        if id.is_empty() {
-            return Err(ErrorCode::INVALID_REQUEST);
-        }
         let is_known = self.transaction(id).is_some();
         let found = self.transactions.get_mut(id).filter(|_| is_known).ok_or(ErrorCode::INVALID_PRODUCER_ID_MAPPING)?;
         let result = change(found, &mut self.producer_ids, self.now);
@@ -81,6 +86,9 @@ impl Model {
             return Ok(());
         }
         let Admission { transactional_id, producer, participant, protocol, knows_abortable } = write;
+        if transactional_id.is_empty() {
+            return Err(ErrorCode::INVALID_REQUEST);
+        }
         let result = self.update_transaction(transactional_id, |transaction, _, now| match protocol {
             TransactionVersion::V1 => transaction.verify(producer, &participant),
             TransactionVersion::V2 => transaction.register(producer, vec![participant], now),

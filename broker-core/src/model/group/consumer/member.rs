@@ -145,6 +145,11 @@ impl ConsumerMember {
         }
     }
 
+    /// What it may use, and what it has yet to give up.
+    pub fn held(&self) -> Partitions {
+        self.assigned.keys().chain(self.revoking.keys()).copied().collect()
+    }
+
     pub(super) fn holds(&self, partition: &PartitionId) -> bool {
         self.assigned.contains_key(partition) || self.revoking.contains_key(partition)
     }

@@ -1,0 +1,80 @@
+//! The same requests go to the embedded brokers and to Apache Kafka, and both must give the answers in `cases/`.
+//!
+//! They go to Kafka if `SEMEL_TEST_KAFKA` is set, as `scripts/test-on-kafka` does. `script.rs` has their format.
+
+mod admin;
+mod groups;
+mod logs;
+mod script;
+mod session;
+mod transactions;
+
+use std::{env, fs};
+
+use futures::{StreamExt, stream};
+use tokio::runtime::Builder;
+
+use self::script::{Case, parse};
+use self::session::{Session, Subject};
+use crate::support::*;
+
+const CASES_AT_ONCE: usize = 24;
+
+/// On a busy machine Kafka can win a race that a case needs it to lose, or time a member out. A case that is run
+/// again has new names, and must then get every answer right.
+const RUNS_ON_KAFKA: usize = 4;
+
+#[test]
+fn every_case_gets_kafkas_answers() {
+    let kafka = env::var("SEMEL_TEST_KAFKA").ok();
+    Builder::new_current_thread().enable_all().start_paused(kafka.is_none()).build().unwrap().block_on(async {
+        if let Some(bootstrap) = kafka {
+            let is_v1 = env::var("SEMEL_TEST_TV").is_ok_and(|level| level == "1");
+            let level = if is_v1 { TransactionVersion::V1 } else { TransactionVersion::V2 };
+            return check(&Subject::Kafka(bootstrap), level, RUNS_ON_KAFKA).await;
+        }
+        for level in [TransactionVersion::V1, TransactionVersion::V2] {
+            // The timeouts that `scripts/test-on-kafka` sets.
+            let builder = Cluster::builder().min_session_timeout(ms(500)).consumer_session_timeout(ms(4000));
+            check(&Subject::Embedded(builder.brokers(3).transaction_version(level).start()), level, 1).await;
+        }
+    });
+}
+
+fn cases(level: TransactionVersion, is_kafka: bool) -> Vec<Case> {
+    let folder = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/wire/conformance/cases")).unwrap();
+    let mut files: Vec<_> = folder.map(Result::unwrap).collect();
+    files.sort_by_key(fs::DirEntry::file_name);
+    let read = |file: &fs::DirEntry| {
+        parse(&file.file_name().to_string_lossy(), fs::read_to_string(file.path()).unwrap().leak(), level, is_kafka)
+    };
+    files.iter().flat_map(read).collect()
+}
+
+async fn check(subject: &Subject, level: TransactionVersion, runs: usize) {
+    let cases = cases(level, subject.is_kafka());
+    assert!(cases.len() >= 100, "only {} cases were found", cases.len());
+    let verdicts = stream::iter(&cases).map(|case| differences(case, subject, runs)).buffer_unordered(CASES_AT_ONCE);
+    let mut differences: Vec<_> = verdicts.concat().await;
+    differences.sort();
+    assert!(differences.is_empty(), "at transaction version {level:?}:\n{}", differences.join("\n"));
+    println!("{} cases agree at transaction version {level:?}", cases.len());
+}
+
+async fn differences(case: &Case, subject: &Subject, runs: usize) -> Vec<String> {
+    let mut differences = Vec::new();
+    for _ in 0..runs {
+        differences.drain(..).for_each(|difference| println!("running again after {difference}"));
+        let mut session = Session::new(subject);
+        for step in &case.steps {
+            let answer = session.answer(step).await;
+            if !step.accepts(&answer) {
+                differences.push(format!("{}: {}: `{}` got => {answer}", step.place, case.title, step.text));
+            }
+        }
+        if differences.is_empty() {
+            break;
+        }
+    }
+    differences
+}

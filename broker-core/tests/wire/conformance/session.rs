@@ -1,0 +1,222 @@
+//! One run of a case: its connections, what it has learnt, and the waiting out of passing answers.
+//!
+//! Its topic, its group and its transactional id share one new name. The topic has two partitions on broker 1.
+//! Every verb takes `v=` for the request's version.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::time::Duration;
+
+use semel_protocol::TopicId;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+
+use super::groups::Member;
+use super::script::{Step, Words};
+use crate::support::*;
+
+const LONGEST_STEP: Duration = Duration::from_secs(60);
+const PASSING: [&str; 3] = ["COORDINATOR_LOAD_IN_PROGRESS", "COORDINATOR_NOT_AVAILABLE", "NOT_COORDINATOR"];
+
+/// These change nothing, and Kafka may show a change late, so they are repeated until the answer is right.
+const LOOKS: &str = "await committed config consumers fetch group groups heartbeat log metadata offset transaction";
+
+/// A response without what differs between clusters, such as ids and times, or the name of its error.
+pub type Answer = Result<String, String>;
+
+pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
+impl<S: AsyncRead + AsyncWrite + Unpin> Stream for S {}
+
+/// Three brokers, with ids from 1.
+pub enum Subject {
+    Embedded(Cluster),
+    /// Their addresses, in order.
+    Kafka(String),
+}
+
+impl Subject {
+    pub fn is_kafka(&self) -> bool {
+        matches!(self, Self::Kafka(_))
+    }
+
+    /// How long to wait for a change. The embedded cleaner keeps Kafka's default pace, which the script speeds up.
+    fn patience(&self) -> Duration {
+        Duration::from_secs(if self.is_kafka() { 10 } else { 20 })
+    }
+
+    async fn connect(&self, broker: i32) -> Wire<Box<dyn Stream>> {
+        match self {
+            Self::Embedded(cluster) => Wire(Box::new(Wire::to(cluster, broker).0)),
+            Self::Kafka(addresses) => {
+                let address = addresses.split(',').nth(broker as usize - 1).expect("the cases need three brokers");
+                let socket = TcpStream::connect(address).await.unwrap();
+                socket.set_nodelay(true).unwrap();
+                Wire(Box::new(socket))
+            }
+        }
+    }
+}
+
+/// A broker, and whose connection to it this is. A member that waits in a request needs its own.
+pub type Line = (i32, &'static str);
+
+#[derive(Clone, Copy)]
+pub enum Role {
+    Group = 0,
+    Transaction = 1,
+}
+
+pub struct Session<'a> {
+    subject: &'a Subject,
+    wires: BTreeMap<Line, Wire<Box<dyn Stream>>>,
+    coordinators: [Option<i32>; 2],
+    pub name: String,
+    pub topic_id: Option<TopicId>,
+    pub producer: Producer,
+    pub members: BTreeMap<&'static str, Member>,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(subject: &'a Subject) -> Self {
+        let name = format!("conformance-{:016x}", fastrand::u64(..));
+        let (wires, members) = Default::default();
+        Self { subject, wires, coordinators: [None; 2], name, topic_id: None, producer: Producer(1 << 40, 0), members }
+    }
+
+    pub async fn answer(&mut self, step: &Step) -> String {
+        let (mut first_answered_at, mut pause) = (None, ms(10));
+        loop {
+            let mut words = Words(step.text.split(' ').collect());
+            let verb = words.first();
+            let outcome = timeout(LONGEST_STEP, self.perform(verb, &mut words)).await;
+            let outcome = outcome.unwrap_or_else(|_| panic!("{}: `{}` got no answer", step.place, step.text));
+            assert!(outcome.is_err() || words.0.is_empty(), "{}: {verb} does not take {:?}", step.place, words.0);
+            let (Ok(answer) | Err(answer)) = outcome;
+            let patience = if PASSING.iter().any(|error| answer.contains(error)) {
+                LONGEST_STEP
+            } else if LOOKS.split(' ').any(|look| look == verb) {
+                self.subject.patience()
+            } else {
+                Duration::ZERO
+            };
+            let waited = first_answered_at.get_or_insert_with(Instant::now).elapsed();
+            if step.accepts(&answer) || step.expected == Some("?") || waited >= patience {
+                return answer;
+            }
+            sleep(pause).await;
+            pause = (2 * pause).min(ms(400));
+        }
+    }
+
+    async fn perform(&mut self, verb: &str, words: &mut Words) -> Answer {
+        if self.topic_id.is_none() {
+            self.create_own_topic(if verb == "topic" { words.configs() } else { Vec::new() }).await?;
+        }
+        match verb {
+            "topic" => ok(),
+            "create" => self.create(words).await,
+            "grow" => self.grow(words).await,
+            "delete" => self.delete(words).await,
+            "metadata" => self.metadata(words).await,
+            "config" => self.config(words).await,
+            "trim" => self.trim(words).await,
+            "write" => self.write(words).await,
+            "fetch" => self.fetch(words).await,
+            "log" => self.log(words).await,
+            "offset" => self.offset(words).await,
+            "epoch-end" => self.epoch_end(words).await,
+            "producers" => self.producers(words).await,
+            "init" => self.init(words).await,
+            "add" => self.add(words).await,
+            "add-group" => self.add_group(words).await,
+            "stage" => self.stage(words).await,
+            "end" => self.end(words).await,
+            "transaction" => self.transaction(words).await,
+            "commit" => self.commit(words).await,
+            "committed" => self.committed(words).await,
+            "join" => self.join(words).await,
+            "joined" => self.joined(words.first(), 9).await,
+            "sync" => self.sync(words).await,
+            "heartbeat" => self.heartbeat(words).await,
+            "leave" => self.leave(words).await,
+            "beat" => self.beat(words).await.and(ok()),
+            "await" => self.beat(words).await,
+            "group" => self.group(words).await,
+            "consumers" => self.consumers(words).await,
+            "groups" => self.groups(words).await,
+            "delete-group" => self.delete_group(words).await,
+            _ => panic!("there is no verb {verb:?}"),
+        }
+    }
+
+    pub async fn send<R: Request>(&mut self, line: Line, version: i16, request: &R) {
+        if !self.wires.contains_key(&line) {
+            self.wires.insert(line, self.subject.connect(line.0).await);
+        }
+        self.wires.get_mut(&line).unwrap().send(version, request).await;
+    }
+
+    pub async fn receive<R: Request>(&mut self, line: Line, version: i16) -> Result<R::Response, String> {
+        let response = self.wires.get_mut(&line).expect("nothing was sent").receive::<R>(version).await;
+        response.ok_or_else(|| {
+            self.wires.remove(&line);
+            "CONNECTION_CLOSED".into()
+        })
+    }
+
+    pub async fn call<R: Request>(&mut self, broker: i32, version: i16, request: &R) -> Result<R::Response, String> {
+        self.send((broker, ""), version, request).await;
+        self.receive::<R>((broker, ""), version).await
+    }
+
+    /// The coordinator, or with the flag `elsewhere` another broker.
+    pub async fn coordinator(&mut self, role: Role, words: &mut Words) -> Result<i32, String> {
+        if self.coordinators[role as usize].is_none() {
+            let request = FindCoordinatorRequest { key: self.name.clone(), key_type: role as i8, ..Default::default() };
+            let found = self.call(1, 3, &request).await?;
+            check(found.error_code)?;
+            self.coordinators[role as usize] = Some(found.node_id.0);
+        }
+        let broker = self.coordinators[role as usize].unwrap();
+        Ok(if words.flag("elsewhere") { broker % 3 + 1 } else { broker })
+    }
+
+    /// The session's name, or the option's value, in which `*` stands for that name.
+    pub fn name_in(&self, option: &str, words: &mut Words) -> String {
+        words.text(option).unwrap_or("*").replace('*', &self.name)
+    }
+
+    /// The topic's name and id. With `topic=`, the id is unknown.
+    pub fn topic_in(&self, words: &mut Words) -> (String, TopicId) {
+        let name = self.name_in("topic", words);
+        let id = self.topic_id.filter(|_| name == self.name).unwrap_or(TopicId(0xbad << 64));
+        (name, id)
+    }
+}
+
+pub fn ok() -> Answer {
+    Ok("ok".into())
+}
+
+pub fn check(code: ErrorCode) -> Answer {
+    if code.is_error() { Err(name_of(code)) } else { ok() }
+}
+
+pub fn check_each(codes: impl IntoIterator<Item = ErrorCode>) -> Answer {
+    Ok(list(codes.into_iter().map(|code| check(code).unwrap_or_else(|name| name))))
+}
+
+fn name_of(code: ErrorCode) -> String {
+    code.to_string().split(' ').next().unwrap().to_owned()
+}
+
+pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    if items.is_empty() { "none".into() } else { items.join(",") }
+}
+
+pub fn sorted<T: Display + Ord>(items: impl IntoIterator<Item = T>) -> String {
+    let mut items = Vec::from_iter(items);
+    items.sort();
+    list(items)
+}
