@@ -1,5 +1,6 @@
 //! The `semel` command. Each command has a module, and the other modules hold what commands share.
 
+mod broker;
 mod connection;
 mod diagnostics;
 mod flags;
@@ -28,6 +29,8 @@ struct Semel {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run Kafka brokers in memory, for tests and local development
+    Broker(broker::Broker),
     /// Publish and look after a SQL outbox
     #[command(subcommand)]
     Outbox(outbox::Command),
@@ -41,6 +44,7 @@ async fn main() -> ExitCode {
     };
     diagnostics::start_log(semel.log_level);
     diagnostics::conclude(match semel.command {
+        Command::Broker(broker) => broker.run().await,
         Command::Outbox(command) => command.run().await,
     })
 }

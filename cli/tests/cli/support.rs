@@ -14,7 +14,7 @@ use tokio::process::{Child, Command};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// The binary with these space-separated arguments, and none of the caller's environment.
 pub fn semel(arguments: &str) -> Command {
@@ -52,6 +52,11 @@ impl Outcome {
     pub fn assert_fails(&self, code: i32, cause: &str) {
         assert!(self.code == Some(code) && self.stdout.is_empty() && self.stderr.contains(cause), "{self:?}");
     }
+}
+
+pub async fn signal(child: &Child, name: &str) {
+    let kill = format!("kill -s {name} {}", child.id().unwrap());
+    run(Command::new("sh").args(["-c", &kill])).await.success();
 }
 
 pub async fn wait_for<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
@@ -95,8 +100,7 @@ impl RelayProcess {
     }
 
     pub async fn signal(&self, name: &str) {
-        let kill = format!("kill -s {name} {}", self.child.id().unwrap());
-        run(Command::new("sh").args(["-c", &kill])).await.success();
+        signal(&self.child, name).await;
     }
 
     /// Waits for the process to end, and returns its exit code and its log.

@@ -1,0 +1,114 @@
+//! `semel broker`.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::Context;
+use clap::{Args, value_parser};
+use semel::NewTopic;
+use semel::testing::TestCluster;
+
+use crate::flags::size;
+use crate::output;
+use crate::shutdown::until_signalled;
+
+const LOOPBACK: &str = "127.0.0.1";
+const MAX_PARTITIONS: i32 = 10_000;
+
+/// What arrives between two checks is held on top of the limit.
+const RETENTION_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// Kafka's 5 seconds would make each rebalance of a KIP-848 group take twice that.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
+
+#[derive(Args)]
+pub struct Broker {
+    /// The first broker's address; the others take the next ports. A port alone is on loopback, and 0 picks free ones
+    #[arg(long, env = "SEMEL_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:9092")]
+    #[arg(value_parser = address)]
+    listen: (String, u16),
+    /// The host that clients are told to connect to [default: the one that they reached]
+    #[arg(long, env = "SEMEL_ADVERTISE", value_name = "HOST", value_parser = host)]
+    advertise: Option<String>,
+    /// How many brokers to run. Topics get up to three replicas
+    #[arg(long, env = "SEMEL_BROKERS", value_name = "COUNT", default_value = "1")]
+    #[arg(value_parser = value_parser!(u16).range(1..=100))]
+    brokers: u16,
+    /// A topic to create at the start. Repeat it for more
+    #[arg(long = "topic", value_name = "NAME[:PARTITIONS]", value_parser = topic)]
+    topics: Vec<(String, Option<i32>)>,
+    /// The partitions of a topic that names no count, or is created on first use
+    #[arg(long, env = "SEMEL_PARTITIONS", value_name = "COUNT", default_value = "1", value_parser = partitions)]
+    partitions: i32,
+    /// Past this size, delete a partition's oldest records
+    #[arg(long, env = "SEMEL_RETENTION_BYTES", value_name = "SIZE", default_value = "128MiB")]
+    #[arg(value_parser = retention_bytes)]
+    retention_bytes: i64,
+}
+
+impl Broker {
+    pub async fn run(self) -> anyhow::Result<()> {
+        until_signalled(async |stop| {
+            let cluster = self.start().await?;
+            let (host, port) = &self.listen;
+            let bootstrap = cluster.listen_advertising(host, *port, self.advertise.as_ref().unwrap_or(host))?;
+            tracing::info!("the brokers keep everything in memory, and admit anyone who can reach {host}");
+            output::line(bootstrap)?;
+            Ok(stop.await?)
+        })
+        .await
+    }
+
+    async fn start(&self) -> anyhow::Result<TestCluster> {
+        #[expect(clippy::disallowed_methods, reason = "other clients stamp their records with the real clock")]
+        let now = SystemTime::now();
+        // Retention deletes whole segments, and a segment must hold the largest batch.
+        let segment_bytes = (self.retention_bytes / 8).clamp(2 << 20, 1 << 30);
+        let cluster = TestCluster::builder()
+            .brokers(self.brokers)
+            .start_time(now)
+            .auto_create_topics(self.partitions)
+            .topic_default("retention.bytes", &self.retention_bytes.to_string())
+            .topic_default("segment.bytes", &segment_bytes.to_string())
+            .retention_check_interval(RETENTION_CHECK_INTERVAL)
+            .consumer_heartbeat_interval(HEARTBEAT_INTERVAL)
+            .start();
+        let client = cluster.client();
+        for (name, partitions) in &self.topics {
+            let topic = NewTopic::new(name).partitions(partitions.unwrap_or(self.partitions));
+            client.admin().create_topic(topic).await.with_context(|| format!("--topic {name:?}"))?;
+        }
+        Ok(cluster)
+    }
+}
+
+fn address(text: &str) -> Result<(String, u16), String> {
+    let (host, port) = text.trim().rsplit_once(':').unwrap_or(("", text.trim()));
+    let port = port.parse().map_err(|_| "expected HOST:PORT or PORT, with a port from 0 to 65535")?;
+    Ok((if host.is_empty() { LOOPBACK } else { host }.to_owned(), port))
+}
+
+fn host(text: &str) -> Result<String, String> {
+    let text = text.trim();
+    let is_name = (1..=253).contains(&text.len()) && text.chars().all(|c| c.is_alphanumeric() || ".-_".contains(c));
+    let is_ipv6 = text.trim_matches(['[', ']']).parse::<std::net::Ipv6Addr>().is_ok();
+    if is_name || is_ipv6 {
+        Ok(text.to_owned())
+    } else {
+        Err("expected a host's name or address, without a port".into())
+    }
+}
+
+fn topic(text: &str) -> Result<(String, Option<i32>), String> {
+    let (name, count) = text.split_once(':').map_or((text, None), |(name, count)| (name, Some(count)));
+    Ok((name.trim().to_owned(), count.map(partitions).transpose()?))
+}
+
+/// Kafka reads 0 as "keep nothing", where a user is likelier to mean "no limit".
+fn retention_bytes(text: &str) -> Result<i64, String> {
+    let bytes = i64::try_from(size(text)?).unwrap_or(i64::MAX);
+    if bytes > 0 { Ok(bytes) } else { Err("a size of 0 would delete every record at once".into()) }
+}
+
+fn partitions(text: &str) -> Result<i32, String> {
+    let count = text.trim().parse().ok().filter(|count| (1..=MAX_PARTITIONS).contains(count));
+    count.ok_or_else(|| format!("expected from 1 to {MAX_PARTITIONS} partitions"))
+}
