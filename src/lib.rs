@@ -2,7 +2,7 @@
 
 pub use semel_client::{
     Admin, BrokerId, Client, ClientBuilder, ConnectStep, Error, ErrorCode, ErrorKind, NewTopic, Offset, Oidc, Payload,
-    Pem, Properties, Record, Sasl, Timestamp, Tls, Token, TokenFailure, TokenProvider, TopicPartition,
+    Pem, Properties, Record, Sasl, Timestamp, Tls, Token, TokenFailure, TokenProvider, TopicPartition, admin,
 };
 pub use semel_consumer::{
     Assignor, Batch, Blocker, Committed, Consumer, ConsumerBuilder, Failure, GroupProtocol, Isolation, Message,
@@ -22,6 +22,10 @@ pub use semel_transactions::{CommitError, Pipeline, Transaction, TransactionalPr
 #[cfg(doctest)]
 #[doc = include_str!("../docs/consuming.md")]
 mod consuming {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/admin.md")]
+mod administering {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/groups.md")]

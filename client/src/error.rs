@@ -267,6 +267,7 @@ fn meaning(code: ErrorCode) -> (ErrorKind, Option<&'static str>) {
         ErrorCode::NOT_ENOUGH_REPLICAS | ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND => {
             (Unavailable, Some("fewer replicas are in sync than min.insync.replicas asks for"))
         }
+        ErrorCode::NON_EMPTY_GROUP => (Rejected, Some("stop its members first")),
         ErrorCode::MESSAGE_TOO_LARGE => (Rejected, Some("the topic's max.message.bytes is smaller")),
         ErrorCode::OFFSET_METADATA_TOO_LARGE => (Rejected, Some("the broker's offset.metadata.max.bytes is smaller")),
         ErrorCode::INVALID_TRANSACTION_TIMEOUT => {

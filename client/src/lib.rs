@@ -4,7 +4,7 @@
 
 mod acl;
 mod address;
-mod admin;
+pub mod admin;
 mod client;
 mod cluster;
 mod connection;

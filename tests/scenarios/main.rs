@@ -1,5 +1,6 @@
 //! Semel as its users see it, on the embedded cluster and on Apache Kafka. [`support`] says how a scenario is run.
 
+mod admin;
 mod client;
 mod cluster;
 mod consumer;

@@ -62,6 +62,8 @@ impl Coordinator {
         }
         let operation = match (R::KEY, self.key_type) {
             (ApiKey::OffsetFetch | ApiKey::DescribeTransactions, _) => Operation::Describe,
+            (ApiKey::DescribeGroups | ApiKey::ConsumerGroupDescribe, _) => Operation::Describe,
+            (ApiKey::DeleteGroups, _) => Operation::Delete,
             (_, KeyType::Group) => Operation::Read,
             (_, KeyType::Transaction) => Operation::Write,
         };

@@ -10,7 +10,7 @@ use std::slice;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use semel_protocol::messages::{MetadataRequest, MetadataRequestTopic};
+use semel_protocol::messages::{MetadataRequest, MetadataRequestTopic, MetadataResponse};
 use semel_protocol::{BrokerId, ErrorCode, Request};
 use tokio::time::Instant;
 
@@ -108,7 +108,8 @@ impl Cluster {
         create: AutoCreate,
         deadline: Instant,
     ) -> Result<Vec<TopicLookup>, Error> {
-        let mut found = self.read_metadata(Some(topics), create, deadline).await?;
+        let response = self.read_metadata(Some(topics), create, deadline).await?;
+        let mut found = self.0.directory.lock().absorb(response);
         found.sort_by(|(a, _), (b, _)| a.cmp(b));
         let lookup = |topic: &Arc<str>| match found.binary_search_by(|(name, _)| name.cmp(topic)) {
             Ok(index) => found[index].1.clone(),
@@ -124,7 +125,19 @@ impl Cluster {
 
     /// Asks a broker about every topic, once.
     pub async fn all_topics(&self, deadline: Instant) -> Result<Vec<(Arc<str>, TopicLookup)>, Error> {
-        self.read_metadata(None, AutoCreate::No, deadline).await
+        let response = self.read_metadata(None, AutoCreate::No, deadline).await?;
+        Ok(self.0.directory.lock().absorb(response))
+    }
+
+    /// One broker's whole answer about `topics`, or about every topic, with what the directory does not keep.
+    pub(crate) async fn survey(
+        &self,
+        topics: Option<&[Arc<str>]>,
+        deadline: Instant,
+    ) -> Result<MetadataResponse, Error> {
+        let response = self.read_metadata(topics, AutoCreate::No, deadline).await?;
+        self.0.directory.lock().absorb(response.clone());
+        Ok(response)
     }
 
     async fn read_metadata(
@@ -132,7 +145,7 @@ impl Cluster {
         topics: Option<&[Arc<str>]>,
         create: AutoCreate,
         deadline: Instant,
-    ) -> Result<Vec<(Arc<str>, TopicLookup)>, Error> {
+    ) -> Result<MetadataResponse, Error> {
         let named = |name: &Arc<str>| MetadataRequestTopic { name: Some(name.to_string()), ..Default::default() };
         let request = MetadataRequest {
             topics: topics.map(|topics| topics.iter().map(named).collect()),
@@ -141,15 +154,14 @@ impl Cluster {
         };
         // Below version 4, asking would always create the topic.
         let (response, broker) = self.ask_any(&request, Terms::until(deadline).versions(4..=i16::MAX)).await?;
-        let mut directory = self.0.directory.lock();
         if response.error_code == ErrorCode::REBOOTSTRAP_REQUIRED {
-            directory.forget_brokers();
+            self.0.directory.lock().forget_brokers();
         }
         if response.error_code.is_error() {
             self.0.any_broker.discard(&broker);
         }
         Error::check(response.error_code).map_err(|error| error.on(broker.address()))?;
-        Ok(directory.absorb(response))
+        Ok(response)
     }
 
     /// Sends a request that changes nothing to whichever broker answers.

@@ -1,4 +1,3 @@
 mod bootstrap;
 mod connections;
 mod peers;
-mod topics;

@@ -1,0 +1,109 @@
+//! Reading the settings of topics and brokers.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use semel_protocol::BrokerId;
+use semel_protocol::messages::{
+    DescribeConfigsRequest, DescribeConfigsResource, DescribeConfigsResourceResult, DescribeConfigsResult,
+};
+
+use super::{Admin, left_out, sole, verdict};
+use crate::acl::{Operation, Resource};
+use crate::connection::Terms;
+use crate::error::{Error, ErrorExt};
+use crate::topic::check_topic_name;
+
+/// Each topic has some 2 KiB of configs, and a response must fit in memory.
+const TOPICS_PER_REQUEST: usize = 1000;
+
+/// The settings of a topic or a broker, by Kafka's names.
+pub type Configs = BTreeMap<String, Config>;
+
+/// One setting.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Config {
+    /// `None` if it has no value, or is a secret.
+    pub value: Option<String>,
+    /// Who chose the value.
+    pub source: ConfigSource,
+}
+
+/// Where a setting's value comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ConfigSource {
+    /// It was set on the topic.
+    Topic,
+    /// It was set on the broker or on all brokers, in their files or while they ran.
+    Broker,
+    /// Nobody set it.
+    Default,
+}
+
+impl Admin {
+    /// Every setting of each of `topics`, inherited ones too.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe: it changes nothing.
+    pub async fn topic_configs(
+        &self,
+        topics: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<BTreeMap<String, Configs>, Error> {
+        let names = Vec::from_iter(BTreeSet::from_iter(topics.into_iter().map(|name| name.as_ref().to_owned())));
+        names.iter().try_for_each(|name| check_topic_name(name))?;
+        let mut all = BTreeMap::new();
+        for names in names.chunks(TOPICS_PER_REQUEST) {
+            let request = &request(DescribeConfigsResource::TOPIC, names);
+            let read = |deadline| async move {
+                let (response, _) = self.cluster.ask_any(request, Terms::until(deadline)).await?;
+                response.results.into_iter().map(of_topic).collect::<Result<Vec<_>, _>>()
+            };
+            all.extend(self.retry("read the configs", read).await?);
+        }
+        if names.iter().all(|name| all.contains_key(name)) { Ok(all) } else { Err(left_out()) }
+    }
+
+    /// Every setting of a live broker.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe: it changes nothing.
+    pub async fn broker_configs(&self, broker: BrokerId) -> Result<Configs, Error> {
+        let request = &request(DescribeConfigsResource::BROKER, &[broker.to_string()]);
+        self.retry(format!("read the configs of broker {broker}"), |deadline| async move {
+            self.cluster.survey(Some(&[]), deadline).await?;
+            configs(sole(self.cluster.link(broker).call(request, Terms::until(deadline)).await?.results)?)
+        })
+        .await
+    }
+}
+
+fn request(resource_type: i8, names: &[String]) -> DescribeConfigsRequest {
+    let resource =
+        |name: &String| DescribeConfigsResource { resource_type, resource_name: name.clone(), ..Default::default() };
+    DescribeConfigsRequest { resources: names.iter().map(resource).collect(), ..Default::default() }
+}
+
+fn of_topic(result: DescribeConfigsResult) -> Result<(String, Configs), Error> {
+    let name = result.resource_name.clone();
+    let explain = |error: Error| {
+        error.needing(Operation::DescribeConfigs, Resource::Topic(&name)).context(format!("topic {name:?}"))
+    };
+    let configs = configs(result).map_err(explain)?;
+    Ok((name, configs))
+}
+
+fn configs(result: DescribeConfigsResult) -> Result<Configs, Error> {
+    verdict(result.error_code, &result.error_message)?;
+    let entries = result.configs.into_iter().map(|each| {
+        let source = match each.config_source {
+            DescribeConfigsResourceResult::FROM_TOPIC => ConfigSource::Topic,
+            DescribeConfigsResourceResult::FROM_DEFAULT => ConfigSource::Default,
+            _ => ConfigSource::Broker,
+        };
+        (each.name, Config { value: each.value, source })
+    });
+    Ok(entries.collect())
+}

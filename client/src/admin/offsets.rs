@@ -1,0 +1,186 @@
+//! Finding offsets in logs, and cutting logs short.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::try_join_all;
+use semel_protocol::messages::{
+    DeleteRecordsPartition, DeleteRecordsRequest, DeleteRecordsTopic, ListOffsetsPartition, ListOffsetsRequest,
+    ListOffsetsTopic,
+};
+use semel_protocol::{BrokerId, ErrorCode, Offset, Request};
+use tokio::time::Instant;
+
+use super::{Admin, left_out, sole};
+use crate::acl::{Operation, Resource};
+use crate::cluster::AutoCreate;
+use crate::connection::Terms;
+use crate::error::{Error, ErrorExt, ErrorKind};
+use crate::timestamp::Timestamp;
+use crate::topic::{TopicPartition, by_topic, check_topic_name, shared_topic};
+
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+
+/// A place in a partition, for [`Admin::offsets`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OffsetAt {
+    /// The start of the log.
+    Beginning,
+    /// The high watermark, just after the last replicated record.
+    End,
+    /// The last stable offset, where `read_committed` stops: the start of the oldest open transaction, or else the end.
+    StableEnd,
+    /// The first record whose timestamp is this or later, or the end if there is none.
+    Time(Timestamp),
+}
+
+impl Admin {
+    /// The offset at one place in each of `partitions`.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe: it changes nothing.
+    pub async fn offsets(
+        &self,
+        partitions: impl IntoIterator<Item = TopicPartition>,
+        at: OffsetAt,
+    ) -> Result<BTreeMap<TopicPartition, Offset>, Error> {
+        let partitions = &BTreeSet::from_iter(partitions);
+        self.retry("find the offsets", |deadline| async move {
+            let mut by_leader = BTreeMap::<_, Vec<_>>::new();
+            for (partition, leader) in self.leaders(partitions, deadline).await? {
+                by_leader.entry(leader.and_then(|leader| led(partition, leader))?).or_default().push(partition);
+            }
+            self.offsets_from(by_leader, at, deadline).await
+        })
+        .await
+    }
+
+    /// Deletes a partition's records below the offset `before`, and returns where its log now starts.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the records may or may not be deleted.
+    pub async fn delete_records(&self, partition: &TopicPartition, before: Offset) -> Result<Offset, Error> {
+        // To a broker, -1 means all records.
+        check_offset(partition, before)?;
+        let partitions = vec![DeleteRecordsPartition { partition_index: partition.partition(), offset: before }];
+        let topics = vec![DeleteRecordsTopic { name: partition.topic().into(), partitions }];
+        let request = &DeleteRecordsRequest { topics, timeout_ms: self.broker_timeout_ms() };
+        let delete = |deadline| async move {
+            let answer = sole(sole(self.ask_leader(partition, request, deadline).await?.topics)?.partitions)?;
+            let hint = match answer.error_code {
+                ErrorCode::NONE => return Ok(answer.low_watermark),
+                ErrorCode::OFFSET_OUT_OF_RANGE => Some("the log ends earlier"),
+                ErrorCode::POLICY_VIOLATION => Some("the topic's cleanup.policy lacks delete"),
+                _ => None,
+            };
+            Err(refusal(Error::from_code(answer.error_code, hint), Operation::Delete, partition))
+        };
+        self.retry(format!("delete the records before {before}"), delete).await
+    }
+
+    /// Each partition's leader, if it has one now, or why the partition is unknown.
+    pub(super) async fn leaders<'a>(
+        &self,
+        partitions: &'a BTreeSet<TopicPartition>,
+        deadline: Instant,
+    ) -> Result<Vec<(&'a TopicPartition, Result<Option<BrokerId>, Error>)>, Error> {
+        let mut topics = Vec::from_iter(partitions.iter().map(shared_topic).cloned());
+        topics.dedup();
+        topics.iter().try_for_each(|topic| check_topic_name(topic))?;
+        let found = self.cluster.metadata(&topics, AutoCreate::No, deadline).await?;
+        let found = BTreeMap::from_iter(topics.into_iter().zip(found));
+        let leader = |partition: &TopicPartition| {
+            let topic = found[partition.topic()].clone()?;
+            topic.partition(partition.partition()).map(|it| it.leader).ok_or_else(|| {
+                let hint = format!("the topic's last partition is {}", topic.partitions.len() - 1);
+                Error::from_code(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, Some(&hint)).at(partition)
+            })
+        };
+        Ok(partitions.iter().map(|partition| (partition, leader(partition))).collect())
+    }
+
+    pub(super) async fn ask_leader<R: Request>(
+        &self,
+        partition: &TopicPartition,
+        request: &R,
+        deadline: Instant,
+    ) -> Result<R::Response, Error> {
+        let only = BTreeSet::from([partition.clone()]);
+        let (_, leader) = sole(self.leaders(&only, deadline).await?)?;
+        self.cluster.link(led(partition, leader?)?).call(request, Terms::until(deadline)).await
+    }
+
+    /// One attempt at each leader.
+    pub(super) async fn offsets_from(
+        &self,
+        by_leader: BTreeMap<BrokerId, Vec<&TopicPartition>>,
+        at: OffsetAt,
+        deadline: Instant,
+    ) -> Result<BTreeMap<TopicPartition, Offset>, Error> {
+        let mut asks = Vec::new();
+        for (leader, partitions) in &by_leader {
+            asks.push(self.offsets_from_one(*leader, partitions, at, deadline));
+        }
+        Ok(try_join_all(asks).await?.into_iter().flatten().collect())
+    }
+
+    async fn offsets_from_one(
+        &self,
+        leader: BrokerId,
+        partitions: &[&TopicPartition],
+        at: OffsetAt,
+        deadline: Instant,
+    ) -> Result<BTreeMap<TopicPartition, Offset>, Error> {
+        let leader = self.cluster.connect(leader, deadline).await?;
+        // For a time, the end comes first: asked afterwards, it could lie past a record that has just arrived.
+        let places = if let OffsetAt::Time(_) = at { vec![OffsetAt::End, at] } else { vec![at] };
+        let mut offsets = BTreeMap::new();
+        for place in places {
+            for topic in leader.call(&listing(partitions, place), Terms::until(deadline).versions(2..=9)).await?.topics
+            {
+                for answer in topic.partitions {
+                    let partition = TopicPartition::new(&*topic.name, answer.partition_index);
+                    Error::check(answer.error_code)
+                        .map_err(|error| refusal(error.on(leader.address()), Operation::Describe, &partition))?;
+                    offsets.extend(answer.offset.known().map(|offset| (partition, offset)));
+                }
+            }
+        }
+        match partitions.iter().find(|partition| !offsets.contains_key(partition)) {
+            Some(partition) => Err(left_out().at(partition)),
+            None => Ok(offsets),
+        }
+    }
+}
+
+fn listing(partitions: &[&TopicPartition], at: OffsetAt) -> ListOffsetsRequest {
+    let timestamp = match at {
+        OffsetAt::Beginning => EARLIEST,
+        OffsetAt::End | OffsetAt::StableEnd => LATEST,
+        // Negative times have other meanings.
+        OffsetAt::Time(time) => time.as_millis().max(0),
+    };
+    let asks = partitions.iter().map(|partition| {
+        (*partition, ListOffsetsPartition { partition_index: partition.partition(), timestamp, ..Default::default() })
+    });
+    let topics = by_topic(asks).map(|(name, partitions)| ListOffsetsTopic { name, partitions }).collect();
+    let isolation_level = (at == OffsetAt::StableEnd).into();
+    ListOffsetsRequest { replica_id: BrokerId::NONE, isolation_level, topics, ..Default::default() }
+}
+
+fn led(partition: &TopicPartition, leader: Option<BrokerId>) -> Result<BrokerId, Error> {
+    leader.ok_or_else(|| Error::from_code(ErrorCode::LEADER_NOT_AVAILABLE, None).at(partition))
+}
+
+/// Names the partition, and the ACL if that is what is missing.
+pub(super) fn refusal(error: Error, operation: Operation, partition: &TopicPartition) -> Error {
+    error.needing(operation, Resource::Topic(&partition.topic())).at(partition)
+}
+
+pub(super) fn check_offset(partition: &TopicPartition, offset: Offset) -> Result<(), Error> {
+    let negative = || Error::new(ErrorKind::Rejected, format!("there is no offset {offset}: offsets start at 0"));
+    offset.known().map(drop).ok_or_else(|| negative().at(partition))
+}

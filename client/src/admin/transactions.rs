@@ -1,0 +1,171 @@
+//! Looking at transactions.
+
+use std::time::Duration;
+
+use semel_protocol::messages::{
+    DescribeProducersRequest, DescribeProducersTopic, DescribeTransactionsRequest, DescribeTransactionsResponse,
+    ListTransactionsRequest, ProducerState,
+};
+use semel_protocol::{ErrorCode, Offset, ProducerId};
+
+use super::groups::partitions;
+use super::offsets::refusal;
+use super::states::states;
+use super::{Admin, sole, verdict};
+use crate::acl::Operation;
+use crate::cluster::Coordinator;
+use crate::connection::Terms;
+use crate::error::Error;
+use crate::settings::check_name;
+use crate::timestamp::Timestamp;
+use crate::topic::TopicPartition;
+
+states! {
+    /// How far a transactional id's latest transaction has come.
+    TransactionState {
+        /// There has been none since its producer started.
+        Empty,
+        /// It is open.
+        Ongoing,
+        /// It is committed, and its markers are being written.
+        PrepareCommit,
+        /// It is aborted, and its markers are being written.
+        PrepareAbort,
+        /// It is about to be aborted, for a timeout or a new producer.
+        PrepareEpochFence,
+        /// It is committed, and over.
+        CompleteCommit,
+        /// It is aborted, and over.
+        CompleteAbort,
+    }
+}
+
+/// One entry of [`Admin::list_transactions`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TransactionListing {
+    /// The transactional id.
+    pub id: String,
+    /// How far its latest transaction has come.
+    pub state: TransactionState,
+}
+
+/// A transactional id's latest transaction.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TransactionDescription {
+    /// The transactional id.
+    pub id: String,
+    /// How far it has come.
+    pub state: TransactionState,
+    /// The number that its batches carry.
+    pub producer_id: i64,
+    /// When it began, by the coordinator's clock.
+    pub started: Option<Timestamp>,
+    /// How long after that the coordinator aborts it.
+    pub timeout: Duration,
+    /// The partitions that await its end, in order. A group's offsets count as one of `__consumer_offsets`.
+    pub partitions: Vec<TopicPartition>,
+}
+
+/// The oldest open transaction in a partition, at which `read_committed` readers wait.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BlockingTransaction {
+    /// The offset of its first record.
+    pub first_offset: Offset,
+    /// The number that its batches carry.
+    pub producer_id: i64,
+    /// The timestamp of its latest record here.
+    pub last_write: Timestamp,
+    /// What its coordinator knows. With `None`, either the client lacks the ACL to describe it, or it is *hanging*: no
+    /// coordinator will ever end it.
+    pub transaction: Option<TransactionDescription>,
+}
+
+impl Admin {
+    /// Every transactional id that the client may know of, in order. It needs Kafka 3.0.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe: it changes nothing.
+    pub async fn list_transactions(&self) -> Result<Vec<TransactionListing>, Error> {
+        self.transactions_of(None).await
+    }
+
+    /// Describes a transactional id's latest transaction. It needs Kafka 3.0.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe: it changes nothing.
+    pub async fn describe_transaction(&self, id: &str) -> Result<TransactionDescription, Error> {
+        check_name("the transactional id", id)?;
+        let coordinator = Coordinator::of_transactions(&self.cluster, id);
+        let request = DescribeTransactionsRequest { transactional_ids: vec![id.into()] };
+        let code = |response: &DescribeTransactionsResponse| {
+            response.transaction_states.first().map_or(ErrorCode::NONE, |it| it.error_code)
+        };
+        let ask = |deadline| coordinator.call(&request, Terms::until(deadline), code);
+        let found = sole(self.retry(format!("describe the transaction of {id:?}"), ask).await?.transaction_states)?;
+        let started = found.transaction_start_time_ms;
+        Ok(TransactionDescription {
+            id: found.transactional_id,
+            state: TransactionState::named(&found.transaction_state),
+            producer_id: found.producer_id.0,
+            started: (started >= 0).then_some(Timestamp::from_millis(started)),
+            timeout: Duration::from_millis(found.transaction_timeout_ms.try_into().unwrap_or(0)),
+            partitions: partitions(found.topics.into_iter().map(|it| (it.topic, it.partitions))),
+        })
+    }
+
+    /// The transaction that holds back a partition's last stable offset. It is `None` if none is open, or if that one
+    /// ends during the call. It needs Kafka 3.0.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe: it changes nothing.
+    pub async fn blocking_transaction(&self, partition: &TopicPartition) -> Result<Option<BlockingTransaction>, Error> {
+        let Some(writer) = self.oldest_writer(partition).await? else { return Ok(None) };
+        let transaction = match self.transactions_of(Some(writer.producer_id)).await?.first() {
+            Some(listed) => Some(self.describe_transaction(&listed.id).await?),
+            None => None,
+        };
+        // A transaction that has ended meanwhile must not pass for a hanging one.
+        let first_offset = writer.current_txn_start_offset;
+        let still_open = self.oldest_writer(partition).await?.filter(|it| it.current_txn_start_offset == first_offset);
+        Ok(still_open.map(|writer| BlockingTransaction {
+            first_offset,
+            producer_id: writer.producer_id.0,
+            last_write: Timestamp::from_millis(writer.last_timestamp),
+            transaction: transaction.filter(|transaction| transaction.partitions.contains(partition)),
+        }))
+    }
+
+    async fn transactions_of(&self, producer: Option<ProducerId>) -> Result<Vec<TransactionListing>, Error> {
+        let request = ListTransactionsRequest { producer_id_filters: Vec::from_iter(producer), ..Default::default() };
+        let ask = |deadline| self.ask_each(&request, |response| response.error_code, deadline);
+        let listed = self.retry("list the transactions", ask).await?.into_iter().flat_map(|it| it.transaction_states);
+        let mut transactions = Vec::from_iter(listed.map(|it| TransactionListing {
+            id: it.transactional_id,
+            state: TransactionState::named(&it.transaction_state),
+        }));
+        transactions.sort_by(|a, b| a.id.cmp(&b.id));
+        transactions.dedup_by(|a, b| a.id == b.id);
+        Ok(transactions)
+    }
+
+    /// The producer whose open transaction starts first in the partition.
+    async fn oldest_writer(&self, partition: &TopicPartition) -> Result<Option<ProducerState>, Error> {
+        let topic =
+            DescribeProducersTopic { name: partition.topic().into(), partition_indexes: vec![partition.partition()] };
+        let request = &DescribeProducersRequest { topics: vec![topic] };
+        self.retry("find the open transactions", |deadline| async move {
+            let answer = sole(sole(self.ask_leader(partition, request, deadline).await?.topics)?.partitions)?;
+            verdict(answer.error_code, &answer.error_message)
+                .map_err(|error| refusal(error, Operation::Read, partition))?;
+            let open = answer.active_producers.into_iter().filter(|it| it.current_txn_start_offset.known().is_some());
+            Ok(open.min_by_key(|it| it.current_txn_start_offset))
+        })
+        .await
+    }
+}
