@@ -25,6 +25,11 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     humantime::parse_duration(text.trim()).map_err(|_| "expected a duration such as 500ms, 10s or 2m".into())
 }
 
+/// As in kcat, `\t` is a tab, which is hard to type in a shell.
+pub fn delimiter(text: &str) -> Result<String, &'static str> {
+    if text.is_empty() { Err("expected at least one character") } else { Ok(text.replace(r"\t", "\t")) }
+}
+
 pub fn size(text: &str) -> Result<usize, String> {
     let bytes = text.trim().parse::<ByteSize>().ok().and_then(|size| size.as_u64().try_into().ok());
     bytes.ok_or_else(|| "expected a size such as 65536, 64KiB or 4MiB".into())
@@ -64,7 +69,7 @@ enum KeyHash {
 }
 
 impl ProducerFlags {
-    pub fn apply(self, producer: ProducerBuilder) -> ProducerBuilder {
+    pub fn apply(&self, producer: ProducerBuilder) -> ProducerBuilder {
         let compression = self.compression.map(|codec| match codec {
             Codec::None => Compression::None,
             Codec::Gzip => Compression::Gzip,
@@ -93,6 +98,10 @@ pub struct ExecuteFlag {
 }
 
 impl ExecuteFlag {
+    pub fn is_given(&self) -> bool {
+        self.execute
+    }
+
     /// Shows what is at stake, and returns whether to go ahead.
     pub fn allows(&self, show: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<bool> {
         // A closed pipe must not end this quietly, which would look like success.

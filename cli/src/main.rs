@@ -1,13 +1,23 @@
 //! The `semel` command. Each command has a module, and the other modules hold what commands share.
 
+mod backlog;
 mod broker;
+mod clock;
 mod connection;
+mod consume;
 mod diagnostics;
+mod doctor;
 mod flags;
+mod groups;
 mod outbox;
 mod output;
+mod place;
+mod produce;
+mod reach;
+mod redrive;
 mod shutdown;
 mod text;
+mod topics;
 
 use std::process::ExitCode;
 
@@ -29,6 +39,18 @@ struct Semel {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Send lines as records
+    Produce(produce::Produce),
+    /// Print records as lines
+    Consume(consume::Consume),
+    /// List, describe, create, grow and delete topics
+    Topics(topics::Topics),
+    /// List, describe, reset and delete groups
+    Groups(groups::Groups),
+    /// Check the way to a cluster, and what could lose or hold up its records
+    Doctor(doctor::Doctor),
+    /// Send dead letters back to their original topics, each once
+    Redrive(redrive::Redrive),
     /// Run Kafka brokers in memory, for tests and local development
     Broker(broker::Broker),
     /// Publish and look after a SQL outbox
@@ -36,14 +58,30 @@ enum Command {
     Outbox(outbox::Command),
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
+fn main() -> ExitCode {
+    let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => runtime,
+        Err(error) => return diagnostics::conclude(Err(error.into())),
+    };
+    let code = runtime.block_on(run());
+    // Dropping it would wait for a name lookup that has been given up on, or a write to a full pipe.
+    runtime.shutdown_background();
+    code
+}
+
+async fn run() -> ExitCode {
     let semel = match Semel::try_parse() {
         Ok(semel) => semel,
         Err(usage) => return diagnostics::explain_usage(&usage),
     };
     diagnostics::start_log(semel.log_level);
     diagnostics::conclude(match semel.command {
+        Command::Produce(command) => command.run().await,
+        Command::Consume(command) => command.run().await,
+        Command::Topics(command) => command.run().await,
+        Command::Groups(command) => command.run().await,
+        Command::Doctor(command) => command.run().await,
+        Command::Redrive(command) => command.run().await,
         Command::Broker(broker) => broker.run().await,
         Command::Outbox(command) => command.run().await,
     })

@@ -6,7 +6,9 @@ use std::io::{self, Write};
 use anyhow::Context;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
-use serde_json::{Value, json};
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+use serde_json::ser::Formatter;
 use tabwriter::TabWriter;
 
 use crate::text::{escape, steers_terminal};
@@ -38,6 +40,20 @@ pub fn line(text: impl Display) -> anyhow::Result<()> {
     written(writeln!(io::stdout(), "{text}"))
 }
 
+/// Writes bytes as they are, and at once.
+pub fn bytes(bytes: &[u8]) -> anyhow::Result<()> {
+    let mut stdout = io::stdout().lock();
+    written(stdout.write_all(bytes).and_then(|()| stdout.flush()))
+}
+
+/// A [`table`] with a row of headings.
+pub fn headed_table<const COLUMNS: usize, Cell: AsRef<[u8]> + From<&'static str>>(
+    headings: [&'static str; COLUMNS],
+    rows: impl IntoIterator<Item = [Cell; COLUMNS]>,
+) -> anyhow::Result<()> {
+    table([headings.map(Cell::from)].into_iter().chain(rows))
+}
+
 /// Writes aligned columns. Every cell is escaped, and all but a row's last are cut short if they are long.
 pub fn table<const COLUMNS: usize>(rows: impl IntoIterator<Item = [impl AsRef<[u8]>; COLUMNS]>) -> anyhow::Result<()> {
     let mut table = TabWriter::new(io::stdout().lock());
@@ -57,21 +73,46 @@ fn shorten(cell: &mut String) {
 
 /// Writes one line of JSON.
 pub fn json(value: &Value) -> anyhow::Result<()> {
-    // serde_json escapes only the characters that JSON forbids.
-    let mut text = String::new();
-    for character in value.to_string().chars() {
-        if steers_terminal(character) {
-            text += &format!("\\u{:04x}", u32::from(character))
-        } else {
-            text.push(character)
+    let mut line = Vec::new();
+    append_json(&mut line, value)?;
+    bytes(&line)
+}
+
+/// Adds one line of JSON.
+pub fn append_json(lines: &mut Vec<u8>, value: &impl Serialize) -> anyhow::Result<()> {
+    value.serialize(&mut serde_json::Serializer::with_formatter(&mut *lines, TerminalSafe))?;
+    lines.push(b'\n');
+    Ok(())
+}
+
+/// serde_json's own escapes only the characters that JSON forbids.
+struct TerminalSafe;
+
+impl Formatter for TerminalSafe {
+    fn write_string_fragment<W: Write + ?Sized>(&mut self, writer: &mut W, mut text: &str) -> io::Result<()> {
+        while let Some((index, character)) = text.char_indices().find(|(_, character)| steers_terminal(*character)) {
+            write!(writer, "{}\\u{:04x}", &text[..index], u32::from(character))?;
+            text = &text[index + character.len_utf8()..];
         }
+        writer.write_all(text.as_bytes())
     }
-    line(text)
 }
 
 /// A string, or `{"base64": "..."}` for bytes that are not UTF-8, as in the outbox's `headers` column.
-pub fn bytes_as_json(bytes: &[u8]) -> Value {
-    str::from_utf8(bytes).map_or_else(|_| json!({ "base64": BASE64.encode(bytes) }), Value::from)
+pub struct JsonBytes<'a>(pub &'a [u8]);
+
+impl Serialize for JsonBytes<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match str::from_utf8(self.0) {
+            Ok(text) => serializer.serialize_str(text),
+            Err(_) => serializer.collect_map([("base64", BASE64.encode(self.0))]),
+        }
+    }
+}
+
+/// A cell for what may be absent.
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "-".into(), |value| value.to_string())
 }
 
 /// Such as `1 row` or `2 rows`.

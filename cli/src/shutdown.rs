@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 pub type Stop = oneshot::Receiver<()>;
 
 /// Runs `work`, whose [`Stop`] completes at the first signal. A second signal drops it.
-pub async fn until_signalled(work: impl AsyncFnOnce(Stop) -> anyhow::Result<()>) -> anyhow::Result<()> {
+pub async fn until_signalled<T>(work: impl AsyncFnOnce(Stop) -> anyhow::Result<T>) -> anyhow::Result<T> {
     let listen = |kind| signal(kind).context("could not listen for signals");
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
     let mut next_signal = async || {

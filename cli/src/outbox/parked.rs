@@ -42,7 +42,7 @@ fn as_json(row: &ParkedRow) -> Value {
         "id": row.id.0,
         "event_id": row.event_id,
         "topic": row.topic,
-        "key": row.key.as_deref().map(output::bytes_as_json),
+        "key": row.key.as_deref().map(output::JsonBytes),
         "reason": row.reason,
     })
 }
@@ -54,6 +54,5 @@ pub fn print_table(rows: &[ParkedRow]) -> anyhow::Result<()> {
         [row.id.to_string().as_bytes(), row.event_id.as_bytes(), row.topic.as_bytes(), key, reason.as_bytes()]
             .map(<[u8]>::to_vec)
     };
-    let headings = ["ID", "EVENT ID", "TOPIC", "KEY", "REASON"].map(Vec::from);
-    output::table([headings].into_iter().chain(rows.iter().map(cells)))
+    output::headed_table(["ID", "EVENT ID", "TOPIC", "KEY", "REASON"], rows.iter().map(cells))
 }

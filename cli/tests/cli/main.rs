@@ -1,10 +1,16 @@
 //! Runs the real binary: on SQLite and the embedded cluster, and with the `kill-test` feature on real servers.
 
+mod admin;
 mod arguments;
 mod broker;
 mod connection;
+mod consume;
+mod doctor;
+mod kafka;
 #[cfg(feature = "kill-test")]
 mod kill;
 mod operator;
+mod produce;
+mod redrive;
 mod relay;
 mod support;

@@ -1,7 +1,7 @@
 //! Running the binary, and an outbox and a cluster for it to work on.
 
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Output, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -31,9 +31,14 @@ pub struct Outcome {
 }
 
 pub async fn run(command: &mut Command) -> Outcome {
-    let output = timeout(PATIENCE, command.output()).await.expect("the command hangs").unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    Outcome { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    timeout(PATIENCE, command.output()).await.expect("the command hangs").unwrap().into()
+}
+
+impl From<Output> for Outcome {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
 }
 
 impl Outcome {

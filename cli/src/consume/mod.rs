@@ -1,0 +1,172 @@
+//! `semel consume`.
+
+mod format;
+mod sink;
+
+use std::time::Duration;
+
+use clap::Args;
+use semel::admin::{GroupState, OffsetAt};
+use semel::{Admin, Client, Consumer, ErrorKind, TopicPartition};
+use tokio::time::Instant;
+
+use self::format::Format;
+use self::sink::Sink;
+use crate::backlog::{Backlog, Portion};
+use crate::connection::Connection;
+use crate::place::{self, Place};
+use crate::reach;
+use crate::shutdown::until_signalled;
+
+const RECORDS_PER_WRITE: usize = 8192;
+const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+/// How often an idle member asks whether the partitions that it lacks are with other members.
+const GROUP_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+#[derive(Args)]
+pub struct Consume {
+    /// The topic to read, which may be repeated
+    #[arg(short, long = "topic", value_name = "TOPIC", required = true)]
+    topics: Vec<String>,
+    /// Read only this partition
+    #[arg(short, long, value_name = "NUMBER")]
+    partition: Option<i32>,
+    /// Join this group, start at its offsets, and commit what has been printed
+    #[arg(short = 'G', long, conflicts_with_all = ["partition", "offset"])]
+    group: Option<String>,
+    #[arg(short, long, value_name = "PLACE", allow_negative_numbers = true, default_value = "beginning")]
+    #[arg(help = format!("Where to start in each partition: {}", place::HELP))]
+    offset: Place,
+    /// Stop after this many records
+    #[arg(short, long, value_name = "RECORDS")]
+    count: Option<usize>,
+    /// Stop where the partitions end now
+    #[arg(short, long)]
+    exit: bool,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Consume {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let client = reach::client(&self.connection).await?;
+        let admin = client.admin();
+        let partitions = reach::partitions(&admin, &self.topics, self.partition).await?;
+        let isolation = self.connection.properties()?.get("isolation.level").unwrap_or_default();
+        let end = if isolation.eq_ignore_ascii_case("read_uncommitted") { OffsetAt::End } else { OffsetAt::StableEnd };
+        let backlog = if self.exit { Some(Backlog::up_to(end, &admin, &partitions).await?) } else { None };
+        let consumer = self.consumer(&client, &partitions, end).await?;
+        let mut source = Source { consumer, backlog, admin, group: self.group.as_deref() };
+        let sink = Sink::new();
+        until_signalled(async |mut stop| {
+            let mut left = self.count.unwrap_or(usize::MAX);
+            let printing = async {
+                while left > 0 {
+                    let next = tokio::select! {
+                        biased;
+                        _ = &mut stop => None,
+                        gone = sink.reader_gone() => return Err(gone.into()),
+                        next = source.next() => next?,
+                    };
+                    let Some(mut portion) = next else { break };
+                    portion.messages.truncate(left);
+                    left -= portion.messages.len();
+                    sink.write(self.format.lines(&portion.messages, sink.is_terminal())?).await?;
+                    if self.group.is_some() {
+                        source.consumer.mark_done(portion.offsets())?;
+                    }
+                }
+                anyhow::Ok(())
+            };
+            let printed = printing.await;
+            // Only a member has something to finish, and a failure to commit must not hide behind a closed pipe.
+            if self.group.is_some() {
+                source.consumer.close().await?;
+            }
+            printed
+        })
+        .await
+    }
+
+    async fn consumer(
+        &self,
+        client: &Client,
+        partitions: &[TopicPartition],
+        end: OffsetAt,
+    ) -> anyhow::Result<Consumer> {
+        let builder = Consumer::builder(client).max_batch_len(RECORDS_PER_WRITE);
+        let builder = builder.properties(self.connection.properties()?)?;
+        if let Some(group) = &self.group {
+            return Ok(builder
+                .group(group)
+                .subscribe(&self.topics)
+                .commit_marked_every(COMMIT_INTERVAL)
+                .build()
+                .await?);
+        }
+        let starts = self.offset.offsets(&client.admin(), partitions, end).await?;
+        let mut consumer = builder.assign(partitions.to_vec()).build().await?;
+        starts.iter().try_for_each(|(partition, start)| consumer.seek(partition, *start))?;
+        Ok(consumer)
+    }
+}
+
+struct Source<'a> {
+    consumer: Consumer,
+    /// With `-e`.
+    backlog: Option<Backlog>,
+    admin: Admin,
+    group: Option<&'a str>,
+}
+
+impl Source<'_> {
+    /// The next records, or `None` at the end. What the consumer recovers from is only logged.
+    async fn next(&mut self) -> Result<Option<Portion>, semel::Error> {
+        loop {
+            match self.receive().await {
+                Err(error) if matches!(error.kind(), ErrorKind::Rebalanced | ErrorKind::Stalled) => {
+                    tracing::warn!("{error}");
+                }
+                Err(error) if error.kind() == ErrorKind::Unavailable && self.backlog.is_none() => {
+                    tracing::warn!("{error}");
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn receive(&mut self) -> Result<Option<Portion>, semel::Error> {
+        let Some(backlog) = &mut self.backlog else { return Ok(Some(self.consumer.recv_batch().await?.into())) };
+        let mut checked = Instant::now();
+        while !backlog.is_read() {
+            if let Some(portion) = backlog.poll(&mut self.consumer).await? {
+                return Ok(Some(portion));
+            }
+            if let Some(group) = self.group.filter(|_| checked.elapsed() >= GROUP_CHECK_INTERVAL) {
+                if is_left_to_others(backlog, &self.consumer.joined().await?, &self.admin, group).await? {
+                    break;
+                }
+                checked = Instant::now();
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Whether the group has settled, with every unread partition in another member's hands.
+async fn is_left_to_others(
+    backlog: &Backlog,
+    ours: &[TopicPartition],
+    admin: &Admin,
+    group: &str,
+) -> Result<bool, semel::Error> {
+    if backlog.unread().any(|partition| ours.contains(partition)) {
+        return Ok(false);
+    }
+    let group = admin.describe_group(group).await?;
+    let mut assignments = group.members.iter().map(|member| &member.assignment);
+    let has_owner = |partition| group.members.iter().any(|member| member.assignment.contains(partition));
+    Ok(group.state == GroupState::Stable && assignments.any(|it| it == ours) && backlog.unread().all(has_owner))
+}

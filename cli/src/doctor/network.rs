@@ -1,0 +1,77 @@
+//! The way to the brokers, step by step.
+
+use futures::future::join_all;
+use semel::{Admin, ClientBuilder, ConnectStep, Properties};
+
+use super::report::{Check, Report, Status};
+
+const STEPS: [(ConnectStep, &str, &str); 5] = [
+    (ConnectStep::Dns, "DNS", "check the spelling of -b, and that this machine is on the cluster's network or VPN"),
+    (ConnectStep::Tcp, "TCP", "check the port, that the broker runs, and that no firewall is in the way"),
+    (ConnectStep::Tls, "TLS", "match security.protocol to the listener, and check the CA and the certificates"),
+    (ConnectStep::Protocol, "Kafka protocol", "check that the port is a broker's listener, and security.protocol"),
+    (ConnectStep::Authentication, "authentication", "check security.protocol, sasl.mechanism and the credentials"),
+];
+
+const ADVERTISED: Check = Check {
+    name: "advertised addresses",
+    severity: Status::Failed,
+    healthy: "every broker answers at its own",
+    problem: "clients connect to the address that a broker advertises, and these do not lead to it",
+    remedy: "give each broker an advertised.listeners of its own that this machine can reach",
+};
+
+/// Gives `None` if no bootstrap address answers.
+pub async fn connect(
+    client: ClientBuilder,
+    properties: &Properties,
+    report: &mut Report,
+) -> anyhow::Result<Option<Admin>> {
+    let outcome = client.connect().await;
+    let failure = match &outcome {
+        // The settings are wrong, and no step was tried.
+        Err(error) if error.connect_step().is_none() && error.kind() == semel::ErrorKind::Misconfigured => {
+            return Err(error.clone().into());
+        }
+        outcome => outcome.as_ref().err().map(|error| (error.connect_step().unwrap_or(ConnectStep::Protocol), error)),
+    };
+    let protocol = properties.get("security.protocol").unwrap_or_default().to_ascii_uppercase();
+    for (step, name, remedy) in STEPS {
+        let detail = match (step, failure) {
+            (_, Some((failed, error))) if failed == step => {
+                report.note(Status::Failed, name, error, Some(remedy));
+                break;
+            }
+            (ConnectStep::Dns, _) => "a bootstrap address resolves",
+            (ConnectStep::Tcp, _) => "its port is open",
+            (ConnectStep::Tls, _) if protocol.ends_with("SSL") => {
+                "the broker's certificate is trusted, and has its name"
+            }
+            (ConnectStep::Authentication, _) if protocol.starts_with("SASL") => "the credentials are accepted",
+            (ConnectStep::Protocol, _) => "a broker answers",
+            _ => "not in use",
+        };
+        report.note(Status::Ok, name, detail, None);
+    }
+    Ok(outcome.ok().map(|client| client.admin()))
+}
+
+/// Returns whether every broker can be reached.
+pub async fn check_addresses(admin: &Admin, report: &mut Report) -> anyhow::Result<bool> {
+    let cluster = admin.describe_cluster().await?;
+    let brokers = &cluster.brokers;
+    let ids = Vec::from_iter(brokers.iter().map(|broker| broker.id.to_string())).join(", ");
+    report.note(Status::Ok, "cluster", format_args!("{}, with the live brokers {ids}", cluster.id), None);
+    let pings = join_all(brokers.iter().map(|broker| admin.ping(broker.id))).await;
+    let faults = Vec::from_iter(brokers.iter().zip(pings).filter_map(|(broker, ping)| {
+        let twin = brokers.iter().find(|other| other.id != broker.id && other.address == broker.address);
+        let fault = match (ping, twin) {
+            (Err(error), _) => error.to_string(),
+            (Ok(_), twin) => format!("broker {} advertises {} too", twin?.id, broker.address),
+        };
+        Some(format!("id {}: {fault}", broker.id))
+    }));
+    let is_sound = faults.is_empty();
+    report.judge(&ADVERTISED, faults);
+    Ok(is_sound)
+}

@@ -1,0 +1,104 @@
+//! Reads the input on a thread of its own, in chunks of whole lines.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::path::Path;
+use std::{mem, thread};
+
+use anyhow::{Context, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tokio::sync::mpsc;
+
+const READ_SIZE: usize = 256 << 10;
+const CHUNKS_AHEAD: usize = 4;
+/// Brokers take no larger request by default. Without a limit, input that has no line ends would fill the memory.
+const LONGEST_LINE_MIB: usize = 100;
+
+type Chunk = anyhow::Result<Vec<u8>>;
+
+/// Opened, and not yet read.
+pub struct Source {
+    reader: Box<dyn Read + Send>,
+    size: Option<u64>,
+    is_typed: bool,
+}
+
+impl Source {
+    pub fn open(path: Option<&Path>) -> anyhow::Result<Self> {
+        let Some(path) = path.filter(|path| *path != Path::new("-")) else {
+            return Ok(Self { reader: Box::new(io::stdin()), size: None, is_typed: io::stdin().is_terminal() });
+        };
+        let file = File::open(path).with_context(|| format!("could not open {}", path.display()))?;
+        let size = Some(file.metadata()?).filter(|it| it.is_file()).map(|it| it.len());
+        Ok(Self { reader: Box::new(file), size, is_typed: false })
+    }
+
+    /// Unless `raw`, a byte order mark is obeyed and removed.
+    pub fn start(self, raw: bool) -> Input {
+        let progress = self.progress_bar();
+        let mut reader: Box<dyn Read + Send> = Box::new(progress.wrap_read(self.reader));
+        if !raw {
+            reader = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader));
+        }
+        let (sender, chunks) = mpsc::channel(CHUNKS_AHEAD);
+        thread::spawn(move || {
+            if let Err(error) = read_chunks(reader, &sender) {
+                drop(sender.blocking_send(Err(error)));
+            }
+        });
+        Input { chunks, progress }
+    }
+
+    /// It shows only if standard error is a terminal.
+    fn progress_bar(&self) -> ProgressBar {
+        let (bar, template) = match self.size {
+            _ if self.is_typed => return ProgressBar::hidden(),
+            Some(size) => (ProgressBar::new(size), "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left"),
+            None => (ProgressBar::no_length(), "{spinner} {bytes}, {bytes_per_sec}"),
+        };
+        let style = ProgressStyle::with_template(template).expect("the template is valid");
+        bar.with_style(style).with_finish(ProgressFinish::AndClear)
+    }
+}
+
+pub struct Input {
+    chunks: mpsc::Receiver<Chunk>,
+    progress: ProgressBar,
+}
+
+impl Input {
+    /// One or more lines, each with its line feed. Cancel safe.
+    pub async fn next(&mut self) -> Option<Chunk> {
+        self.chunks.recv().await
+    }
+}
+
+impl Drop for Input {
+    fn drop(&mut self) {
+        self.progress.finish_and_clear();
+    }
+}
+
+fn read_chunks(mut reader: impl Read, chunks: &mpsc::Sender<Chunk>) -> anyhow::Result<()> {
+    let (mut buffer, mut unfinished) = (vec![0; READ_SIZE], Vec::new());
+    loop {
+        let fresh = match reader.read(&mut buffer) {
+            Ok(0) if unfinished.is_empty() => return Ok(()),
+            Ok(0) => {
+                unfinished.push(b'\n');
+                return Ok(chunks.blocking_send(Ok(unfinished))?);
+            }
+            Ok(length) => &buffer[..length],
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            Err(error) => return Err(error).context("could not read the input"),
+        };
+        let (lines, rest) = fresh.split_at(memchr::memrchr(b'\n', fresh).map_or(0, |end| end + 1));
+        if !lines.is_empty() {
+            unfinished.extend_from_slice(lines);
+            chunks.blocking_send(Ok(mem::take(&mut unfinished)))?;
+        }
+        unfinished.extend_from_slice(rest);
+        ensure!(unfinished.len() <= LONGEST_LINE_MIB << 20, "it is longer than {LONGEST_LINE_MIB} MiB");
+    }
+}

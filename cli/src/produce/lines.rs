@@ -1,0 +1,68 @@
+//! What a line means.
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use memchr::memmem::Finder;
+use semel::Record;
+
+use crate::flags::delimiter;
+
+#[derive(Args)]
+pub struct LineFlags {
+    /// What parts each line's key from its value, at its first occurrence. \t is a tab
+    #[arg(short = 'K', long, value_name = "TEXT", value_parser = delimiter, allow_hyphen_values = true)]
+    key_delimiter: Option<String>,
+    /// Send an empty key or value as null. A null value is a tombstone
+    #[arg(short = 'Z', long)]
+    empty_as_null: bool,
+    /// Keep blank lines, carriage returns and a byte order mark
+    #[arg(long)]
+    pub raw: bool,
+}
+
+pub struct Parser<'a> {
+    flags: &'a LineFlags,
+    delimiter: Option<Finder<'a>>,
+    /// How many lines it has been given.
+    pub lines: u64,
+    has_warned_of_spaces: bool,
+}
+
+impl<'a> Parser<'a> {
+    pub fn new(flags: &'a LineFlags) -> Self {
+        Self { flags, delimiter: flags.key_delimiter.as_ref().map(Finder::new), lines: 0, has_warned_of_spaces: false }
+    }
+
+    /// `template` with the key and value of `line`, which comes without its line feed. A blank line gives `None`.
+    #[inline]
+    pub fn record<'r>(&mut self, template: &Record<'r>, mut line: &'r [u8]) -> anyhow::Result<Option<Record<'r>>> {
+        self.lines += 1;
+        if !self.flags.raw {
+            line = line.strip_suffix(b"\r").unwrap_or(line);
+            if line.trim_ascii_start().is_empty() {
+                return Ok(None);
+            }
+            // A file whose lines end in CR alone is all one line.
+            let is_split = self.lines > 1 || !line.trim_ascii_end().contains(&b'\r');
+            ensure!(is_split, "it has a carriage return inside; end lines with LF or CRLF, or add --raw");
+        }
+        let (key, value) = match &self.delimiter {
+            Some(delimiter) => {
+                let missing = || format!("it has no key delimiter, {:?}", String::from_utf8_lossy(delimiter.needle()));
+                let (key, rest) = line.split_at(delimiter.find(line).with_context(missing)?);
+                (Some(key), &rest[delimiter.needle().len()..])
+            }
+            None => (None, line),
+        };
+        if !self.flags.raw && !self.has_warned_of_spaces && (is_padded(value) || key.is_some_and(is_padded)) {
+            self.has_warned_of_spaces = true;
+            tracing::warn!("line {} has spaces around its key or value; here and later, they are kept", self.lines);
+        }
+        let is_kept = |bytes: &&[u8]| !(self.flags.empty_as_null && bytes.is_empty());
+        Ok(Some(template.clone().key(key.filter(is_kept)).value(Some(value).filter(is_kept))))
+    }
+}
+
+fn is_padded(bytes: &[u8]) -> bool {
+    bytes.trim_ascii().len() < bytes.len()
+}

@@ -1,0 +1,115 @@
+//! `semel consume`.
+
+use semel::{Offset, Record, Timestamp, TransactionalProducer};
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use crate::kafka::{Kafka, finish};
+use crate::support::signal;
+
+#[tokio::test]
+async fn it_starts_and_stops_where_it_is_told() {
+    let kafka = Kafka::start();
+    let now = Timestamp::from(kafka.cluster.wall_time()).as_millis();
+    let record = |n: i64| Record::to("orders").partition(1).key("k").value(n.to_string());
+    kafka.write((0..4).map(|n| record(n).timestamp(Timestamp::from_millis(now + n)))).await;
+
+    for (arguments, expected) in [
+        ("-e", "0\n1\n2\n3\n"),
+        ("-c 2 -K :", "k:0\nk:1\n"),
+        ("-e -p 0", ""),
+        ("-e -o 3", "3\n"),
+        ("-e -o 99", ""),
+        ("-e -o -2", "2\n3\n"),
+        ("-c 1 -o -99", "0\n"),
+        ("-e -o end", ""),
+        (&format!("-e -o s@{}", now + 3), "3\n"),
+        ("-c 1 -o 2001-01-01T00:00:00Z", "0\n"),
+    ] {
+        assert_eq!(kafka.run(&format!("consume -t orders {arguments}")).await.success(), expected, "{arguments}");
+    }
+    kafka.run("consume -t orders -p 3").await.assert_fails(1, "no partition 3");
+    kafka.run("consume -t nowhere").await.assert_fails(1, "no such topic");
+    kafka.run("consume -t orders -o yesterday").await.assert_fails(2, "expected beginning, end");
+}
+
+#[tokio::test]
+async fn json_has_every_field_and_no_control_code() {
+    let kafka = Kafka::start();
+    let time = Timestamp::from(kafka.cluster.wall_time());
+    let record = Record::to("orders").partition(2).key(b"\xff").value("\x1b[2J\u{9b}\né").timestamp(time);
+    kafka.write([record.header("x", "1").header("x", None::<&str>)]).await;
+
+    let outcome = kafka.run("consume -t orders -e --json").await;
+
+    let expected = json!({
+        "topic": "orders", "partition": 2, "offset": 0, "timestamp": time.as_millis(),
+        "key": { "base64": "/w==" }, "value": "\x1b[2J\u{9b}\né",
+        "headers": [{ "name": "x", "value": "1" }, { "name": "x", "value": null }],
+    });
+    assert_eq!(outcome.json(), expected);
+    assert!(!outcome.stdout.trim_end().contains(char::is_control), "{outcome:?}");
+    assert_eq!(kafka.run("consume -t orders -e").await.success(), "\x1b[2J\u{9b}\né\n");
+}
+
+#[tokio::test]
+async fn the_end_is_found_behind_markers_and_aborted_records() {
+    let kafka = Kafka::start();
+    let mut producer = TransactionalProducer::builder(&kafka.cluster.client(), "billing").build().await.unwrap();
+    for (value, partition) in [("kept", 0), ("aborted", 0), ("aborted", 1)] {
+        let mut transaction = producer.begin().await.unwrap();
+        transaction.send(Record::to("orders").partition(partition).value(value)).await.unwrap().await.unwrap();
+        if value == "kept" { transaction.commit().await.unwrap() } else { transaction.abort().await.unwrap() }
+    }
+    let mut open = producer.begin().await.unwrap();
+    open.send(Record::to("orders").partition(0).value("open")).await.unwrap().await.unwrap();
+
+    let outcome = kafka.run("consume -t orders -e").await;
+    assert!(
+        outcome.success() == "kept\n" && outcome.stderr.contains("orders-0 has an open transaction"),
+        "{outcome:?}"
+    );
+    assert_eq!(kafka.run("consume -t orders -e -G audit").await.success(), "kept\n");
+    let outcome = kafka.run("consume -t orders -e -p 0 -X isolation.level=read_uncommitted").await;
+    assert_eq!(outcome.success(), "kept\naborted\nopen\n");
+}
+
+#[tokio::test]
+async fn a_group_commits_exactly_what_was_printed() {
+    let kafka = Kafka::start();
+    kafka.write_orders(&["a", "b", "c"]).await;
+
+    assert_eq!(kafka.run("consume -t orders -G audit -c 1").await.success(), "a\n");
+    assert_eq!(kafka.run("consume -t orders -G audit -e -X group.protocol=consumer").await.success(), "b\nc\n");
+    kafka.write_orders(&["d"]).await;
+    let mut child = kafka.spawn("consume -t orders -G audit");
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    assert_eq!(lines.next_line().await.unwrap().unwrap(), "d");
+    signal(&child, "INT").await;
+
+    finish(child).await.success();
+    assert_eq!(kafka.cluster.committed_offset("audit", "orders", 0), Some(Offset(4)));
+    assert_eq!(kafka.cluster.group("audit").unwrap().members, []);
+}
+
+#[tokio::test]
+async fn a_member_does_not_wait_for_the_ends_of_partitions_that_others_have() {
+    let kafka = Kafka::start();
+    kafka.cluster.create_topic("single", 1);
+    kafka.write([Record::to("single").value("theirs")]).await;
+    let _owner = kafka.member("audit", "single").await;
+
+    assert_eq!(kafka.run("consume -t single -G audit -e").await.success(), "");
+}
+
+#[tokio::test]
+async fn a_closed_pipe_ends_it_quietly_even_on_a_quiet_topic() {
+    let kafka = Kafka::start();
+    kafka.write_orders(&["a"]).await;
+    let mut child = kafka.spawn("consume -t orders");
+
+    let first = BufReader::new(child.stdout.take().unwrap()).lines().next_line().await.unwrap();
+
+    let outcome = finish(child).await;
+    assert_eq!((first.as_deref(), outcome.code, &*outcome.stderr), (Some("a"), Some(0), ""));
+}

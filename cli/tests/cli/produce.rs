@@ -1,0 +1,90 @@
+//! `semel produce`.
+
+use semel::ErrorCode;
+use semel::testing::Api;
+use tokio::io::AsyncWriteExt;
+
+use crate::kafka::{Kafka, finish};
+use crate::support::{Site, run, signal, wait_for};
+
+#[tokio::test]
+async fn lines_get_their_keys_headers_and_partition() {
+    let kafka = Kafka::start();
+
+    let outcome =
+        kafka.pipe("a\t1\t2\n\tkeyless\nb\t\n", r"produce -t orders -p 2 -K \t -Z -z lz4 -H x=1=2 -H y").await;
+
+    assert_eq!((outcome.success(), &*outcome.stderr), ("", "Wrote 3 records to orders.\n"));
+    let records = kafka.cluster.committed_records("orders");
+    let fields = Vec::from_iter(records.iter().map(|it| (it.partition, it.key.as_deref(), it.value.as_deref())));
+    assert_eq!(fields, [(2, Some(&b"a"[..]), Some(&b"1\t2"[..])), (2, None, Some(b"keyless")), (2, Some(b"b"), None)]);
+    assert_eq!(records[2].headers, [("x".into(), Some("1=2".into())), ("y".into(), None)]);
+}
+
+#[tokio::test]
+async fn a_file_gives_the_same_records_however_it_was_saved() {
+    let (kafka, site) = (Kafka::start(), Site::without_database());
+    let utf_16 = Vec::from_iter("\u{feff}é\r\nb\r\n".encode_utf16().flat_map(u16::to_le_bytes));
+    for saved in ["é\nb".as_bytes(), "é\r\nb\r\n".as_bytes(), "\u{feff}é\n\n \t\r\nb\n\n".as_bytes(), &utf_16] {
+        std::fs::write(site.folder.join("lines"), saved).unwrap();
+        run(kafka.command("produce -t orders -p 0").arg(site.folder.join("lines"))).await.success();
+    }
+    assert_eq!(kafka.values("orders"), ["é", "b"].repeat(4));
+}
+
+#[tokio::test]
+async fn bytes_spaces_and_long_lines_are_kept() {
+    let (kafka, long) = (Kafka::start(), vec![b'x'; 600_000]);
+
+    let outcome = kafka.pipe([&b"a\xff\n b\n"[..], &long].concat(), "produce -t orders -p 0").await;
+    assert!(outcome.success().is_empty() && outcome.stderr.contains("line 2 has spaces"), "{outcome:?}");
+    kafka.pipe(b"\xff\xfec\r\n\n", "produce -t orders -p 0 --raw").await.success();
+
+    let values = Vec::from_iter(kafka.cluster.committed_records("orders").into_iter().map(|it| it.value.unwrap()));
+    assert_eq!(values, [&b"a\xff"[..], b" b", &long, b"\xff\xfec\r", b""]);
+}
+
+#[tokio::test]
+async fn a_bad_line_is_named_with_what_was_written_before_it() {
+    let kafka = Kafka::start();
+
+    let outcome = kafka.pipe("a:1\n\nb\nc:3\n", "produce -t orders -K :").await;
+
+    outcome.assert_fails(1, "line 3: it has no key delimiter, \":\". Before that, 1 record got written");
+    kafka.pipe("a\rb\r", "produce -t orders").await.assert_fails(1, "line 1: it has a carriage return");
+    kafka.pipe([b'x'; 2000], "produce -t orders --max-record-size 1000").await.assert_fails(1, "max_record_size");
+    kafka.pipe("a", "produce -t nowhere").await.assert_fails(1, "no such topic");
+    kafka.run("produce -t orders no-such-file").await.assert_fails(1, "could not open no-such-file");
+    assert_eq!(kafka.values("orders"), ["1"]);
+}
+
+#[tokio::test]
+async fn a_refused_record_ends_the_command_while_its_input_is_open() {
+    let kafka = Kafka::start();
+    kafka.cluster.every(Api::Produce).fail(ErrorCode::TOPIC_AUTHORIZATION_FAILED);
+    let mut child = kafka.spawn("produce -t orders");
+    let mut input = child.stdin.take().unwrap();
+
+    input.write_all(b"paid\n").await.unwrap();
+
+    finish(child).await.assert_fails(1, "Write on topic \"orders\"");
+}
+
+#[tokio::test]
+async fn a_transaction_writes_all_lines_or_none() {
+    let kafka = Kafka::start();
+    let arguments = "produce -t orders -p 0 -K : --transaction";
+    let mut child = kafka.spawn(arguments);
+    let mut input = child.stdin.take().unwrap();
+    input.write_all(b"a:interrupted\n").await.unwrap();
+    wait_for("the open record", async || kafka.cluster.records("orders").pop()).await;
+
+    signal(&child, "INT").await;
+
+    finish(child).await.assert_fails(1, "a signal stopped it after line 1. Nothing was committed");
+    kafka.pipe("a:1\nb\n", arguments).await.assert_fails(1, "Nothing was committed");
+    kafka.pipe("a:1\nb:2\n", arguments).await.success();
+    kafka.pipe("3", "produce -t orders -p 0 -X transactional.id=loader").await.success();
+    assert_eq!(kafka.values("orders"), ["1", "2", "3"]);
+    assert!(kafka.cluster.transaction("loader").is_some());
+}

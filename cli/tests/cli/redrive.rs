@@ -1,0 +1,116 @@
+//! `semel redrive`.
+
+use std::time::Duration;
+
+use semel::testing::{Api, StoredRecord};
+use semel::{Failure, Record, WorkerPool};
+
+use crate::kafka::{Kafka, finish, rows};
+use crate::support::wait_for;
+
+const REDRIVE: &str = "redrive -t orders-dlt --execute";
+
+fn start() -> Kafka {
+    let kafka = Kafka::start();
+    kafka.cluster.create_topic("orders-dlt", 2);
+    kafka
+}
+
+fn letter(value: impl ToString) -> Record<'static> {
+    Record::to("orders-dlt").value(value.to_string()).header("kafka_dlt-original-topic", "orders")
+}
+
+#[tokio::test]
+async fn a_pools_dead_letters_go_back_as_they_were_and_only_once() {
+    let kafka = start();
+    let order = |partition| Record::to("orders").partition(partition).key("k").header("trace", "t");
+    kafka.write([order(0).value("a"), order(2)]).await;
+    let originals = kafka.cluster.committed_records("orders");
+    let both_failed = async || (kafka.cluster.committed_records("orders-dlt").len() == 2).then_some(());
+    let pool = WorkerPool::new(kafka.member("billing", "orders").await).dead_letters_after(1);
+    let refuse = |_| async { Err(Failure::permanent(std::io::Error::other("bad\x1b[2J"))) };
+    pool.run(refuse, wait_for("the dead letters", both_failed)).await.unwrap();
+
+    assert_eq!(rows(kafka.run("redrive -t orders-dlt").await.success())[1..], [r"orders 2 bad\u{1b}[2J"]);
+    assert_eq!(kafka.cluster.committed_records("orders"), originals);
+    assert!(kafka.run(REDRIVE).await.success().ends_with("Sent 2 dead letters back.\n"));
+    assert!(kafka.run(REDRIVE).await.success().ends_with("Sent 0 dead letters back.\n"));
+
+    let content = |it: StoredRecord| (it.partition, it.key, it.value, it.headers);
+    let twice = originals.into_iter().map(content).flat_map(|record| [record.clone(), record]);
+    assert_eq!(
+        Vec::from_iter(kafka.cluster.committed_records("orders").into_iter().map(content)),
+        Vec::from_iter(twice)
+    );
+}
+
+#[tokio::test]
+async fn runs_that_are_killed_at_each_step_send_every_letter_once() {
+    let kafka = start();
+    let mut written = 0;
+    for api in [Api::Produce, Api::TxnOffsetCommit, Api::EndTxn] {
+        for is_executed in [false, true] {
+            kafka.write((written..written + 10).map(|number| letter(number).partition(number % 2))).await;
+            written += 10;
+            let fault = kafka.cluster.next(api);
+            let held = if is_executed { fault.hold_response() } else { fault.hold_request() };
+            let mut child = kafka.spawn(REDRIVE);
+            wait_for("the step", async || (held.hits() > 0).then_some(())).await;
+            child.kill().await.unwrap();
+        }
+    }
+
+    kafka.run(REDRIVE).await.success();
+
+    let mut numbers = Vec::from_iter(kafka.values("orders").iter().map(|value| value.parse::<i32>().unwrap()));
+    numbers.sort();
+    assert_eq!(numbers, Vec::from_iter(0..written));
+}
+
+#[tokio::test]
+async fn a_second_run_fences_the_first_and_later_letters_wait() {
+    let kafka = start();
+    kafka.write([letter("a").partition(0)]).await;
+    let first_commit = kafka.cluster.next(Api::EndTxn).hold_request();
+    let first = kafka.spawn(REDRIVE);
+    first_commit.struck().await;
+    let second_look = kafka.cluster.next(Api::OffsetFetch).hold_request();
+    let second = kafka.spawn(REDRIVE);
+    second_look.struck().await;
+
+    kafka.write([letter("later").partition(0)]).await;
+    second_look.release();
+    finish(second).await.success();
+    first_commit.release();
+
+    assert_eq!(finish(first).await.code, Some(1));
+    assert_eq!(kafka.values("orders"), ["a"]);
+}
+
+#[tokio::test]
+async fn nothing_is_sent_while_any_record_has_nowhere_to_go() {
+    let kafka = start();
+    kafka.write([letter("a").partition(0), Record::to("orders-dlt").partition(0), letter("b").partition(0)]).await;
+
+    kafka.run(REDRIVE).await.assert_fails(1, "missing from 1 record, first at offset 1 of orders-dlt-0");
+    kafka.write([letter("c").header("kafka_dlt-original-topic", "gone")]).await;
+    kafka.run(&format!("{REDRIVE} --skip-foreign")).await.assert_fails(1, "the topic \"gone\"");
+    assert!(kafka.cluster.records("orders").is_empty());
+
+    kafka.cluster.create_topic("gone", 1);
+    kafka.run(&format!("{REDRIVE} --skip-foreign")).await.success();
+    assert_eq!((kafka.values("orders").len(), kafka.values("gone").len()), (2, 1));
+}
+
+#[tokio::test]
+async fn letters_whose_progress_may_have_expired_need_a_starting_point() {
+    let kafka = start();
+    kafka.write([letter("old").partition(1).timestamp(kafka.cluster.wall_time() - Duration::from_hours(8 * 24))]).await;
+    let reset = "groups reset -G semel-redrive-orders-dlt -t orders-dlt -p 1 -o";
+
+    kafka.run(REDRIVE).await.assert_fails(1, reset);
+
+    kafka.run(&format!("{reset} beginning --execute")).await.success();
+    kafka.run(REDRIVE).await.success();
+    assert_eq!(kafka.values("orders"), ["old"]);
+}
