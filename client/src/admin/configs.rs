@@ -7,8 +7,9 @@ use semel_protocol::messages::{
     DescribeConfigsRequest, DescribeConfigsResource, DescribeConfigsResourceResult, DescribeConfigsResult,
 };
 
-use super::{Admin, left_out, sole, verdict};
+use super::{Admin, ask, left_out, sole, verdict};
 use crate::acl::{Operation, Resource};
+use crate::address::Address;
 use crate::connection::Terms;
 use crate::error::{Error, ErrorExt};
 use crate::topic::check_topic_name;
@@ -57,8 +58,12 @@ impl Admin {
         for names in names.chunks(TOPICS_PER_REQUEST) {
             let request = &request(DescribeConfigsResource::TOPIC, names);
             let read = |deadline| async move {
-                let (response, _) = self.cluster.ask_any(request, Terms::until(deadline)).await?;
-                response.results.into_iter().map(of_topic).collect::<Result<Vec<_>, _>>()
+                let (response, broker) = self.cluster.ask_any(request, Terms::until(deadline)).await?;
+                response
+                    .results
+                    .into_iter()
+                    .map(|result| of_topic(result, broker.address()))
+                    .collect::<Result<Vec<_>, _>>()
             };
             all.extend(self.retry("read the configs", read).await?);
         }
@@ -74,7 +79,8 @@ impl Admin {
         let request = &request(DescribeConfigsResource::BROKER, &[broker.to_string()]);
         self.retry(format!("read the configs of broker {broker}"), |deadline| async move {
             self.cluster.survey(Some(&[]), deadline).await?;
-            configs(sole(self.cluster.link(broker).call(request, Terms::until(deadline)).await?.results)?)
+            let (response, broker) = ask(self.cluster.connect(broker, deadline).await?, request, deadline).await?;
+            configs(sole(response.results)?, &broker)
         })
         .await
     }
@@ -86,17 +92,17 @@ fn request(resource_type: i8, names: &[String]) -> DescribeConfigsRequest {
     DescribeConfigsRequest { resources: names.iter().map(resource).collect(), ..Default::default() }
 }
 
-fn of_topic(result: DescribeConfigsResult) -> Result<(String, Configs), Error> {
+fn of_topic(result: DescribeConfigsResult, broker: &Address) -> Result<(String, Configs), Error> {
     let name = result.resource_name.clone();
     let explain = |error: Error| {
         error.needing(Operation::DescribeConfigs, Resource::Topic(&name)).context(format!("topic {name:?}"))
     };
-    let configs = configs(result).map_err(explain)?;
+    let configs = configs(result, broker).map_err(explain)?;
     Ok((name, configs))
 }
 
-fn configs(result: DescribeConfigsResult) -> Result<Configs, Error> {
-    verdict(result.error_code, &result.error_message)?;
+fn configs(result: DescribeConfigsResult, broker: &Address) -> Result<Configs, Error> {
+    verdict(result.error_code, result.error_message.as_deref(), broker)?;
     let entries = result.configs.into_iter().map(|each| {
         let source = match each.config_source {
             DescribeConfigsResourceResult::FROM_TOPIC => ConfigSource::Topic,

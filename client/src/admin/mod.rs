@@ -24,8 +24,9 @@ pub use self::offsets::OffsetAt;
 pub use self::progress::Lag;
 pub use self::topics::{NewTopic, PartitionDescription, TopicDescription};
 pub use self::transactions::{BlockingTransaction, TransactionDescription, TransactionListing, TransactionState};
+use crate::address::Address;
 use crate::cluster::Cluster;
-use crate::connection::Terms;
+use crate::connection::{Connection, Terms};
 use crate::error::{Error, ErrorExt, ErrorKind};
 use crate::settings::millis;
 
@@ -102,9 +103,9 @@ impl Admin {
             return Err(Error::new(ErrorKind::Unavailable, "the metadata lists no broker"));
         }
         try_join_all(brokers.iter().map(|broker| async {
-            let broker = self.cluster.connect(broker.node_id, deadline).await?;
-            let response = broker.call(request, Terms::until(deadline)).await?;
-            Error::check(code(&response)).map(|()| response).map_err(|error| error.on(broker.address()))
+            let (response, broker) =
+                ask(self.cluster.connect(broker.node_id, deadline).await?, request, deadline).await?;
+            verdict(code(&response), None, &broker).map(|()| response)
         }))
         .await
     }
@@ -115,9 +116,14 @@ impl Admin {
     }
 }
 
+/// Returns the response with where it came from, for its errors to name.
+async fn ask<R: Request>(broker: Connection, request: &R, deadline: Instant) -> Result<(R::Response, Address), Error> {
+    Ok((broker.call(request, Terms::until(deadline)).await?, broker.address().clone()))
+}
+
 /// `Ok` for `NONE`.
-fn verdict(code: ErrorCode, explanation: &Option<String>) -> Result<(), Error> {
-    if code.is_error() { Err(Error::from_code(code, explanation.as_deref())) } else { Ok(()) }
+fn verdict(code: ErrorCode, explanation: Option<&str>, broker: &Address) -> Result<(), Error> {
+    if code.is_error() { Err(Error::from_code(code, explanation).on(broker)) } else { Ok(()) }
 }
 
 /// The answer to a request about one thing.

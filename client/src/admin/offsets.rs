@@ -7,13 +7,13 @@ use semel_protocol::messages::{
     DeleteRecordsPartition, DeleteRecordsRequest, DeleteRecordsTopic, ListOffsetsPartition, ListOffsetsRequest,
     ListOffsetsTopic,
 };
-use semel_protocol::{BrokerId, ErrorCode, Offset, Request};
+use semel_protocol::{BrokerId, ErrorCode, Offset};
 use tokio::time::Instant;
 
-use super::{Admin, left_out, sole};
+use super::{Admin, ask, left_out, sole};
 use crate::acl::{Operation, Resource};
 use crate::cluster::AutoCreate;
-use crate::connection::Terms;
+use crate::connection::{Connection, Terms};
 use crate::error::{Error, ErrorExt, ErrorKind};
 use crate::timestamp::Timestamp;
 use crate::topic::{TopicPartition, by_topic, check_topic_name, shared_topic};
@@ -69,14 +69,15 @@ impl Admin {
         let topics = vec![DeleteRecordsTopic { name: partition.topic().into(), partitions }];
         let request = &DeleteRecordsRequest { topics, timeout_ms: self.broker_timeout_ms() };
         let delete = |deadline| async move {
-            let answer = sole(sole(self.ask_leader(partition, request, deadline).await?.topics)?.partitions)?;
+            let (response, broker) = ask(self.leader(partition, deadline).await?, request, deadline).await?;
+            let answer = sole(sole(response.topics)?.partitions)?;
             let hint = match answer.error_code {
                 ErrorCode::NONE => return Ok(answer.low_watermark),
                 ErrorCode::OFFSET_OUT_OF_RANGE => Some("the log ends earlier"),
                 ErrorCode::POLICY_VIOLATION => Some("the topic's cleanup.policy lacks delete"),
                 _ => None,
             };
-            Err(refusal(Error::from_code(answer.error_code, hint), Operation::Delete, partition))
+            Err(refusal(Error::from_code(answer.error_code, hint).on(&broker), Operation::Delete, partition))
         };
         self.retry(format!("delete the records before {before}"), delete).await
     }
@@ -102,15 +103,10 @@ impl Admin {
         Ok(partitions.iter().map(|partition| (partition, leader(partition))).collect())
     }
 
-    pub(super) async fn ask_leader<R: Request>(
-        &self,
-        partition: &TopicPartition,
-        request: &R,
-        deadline: Instant,
-    ) -> Result<R::Response, Error> {
+    pub(super) async fn leader(&self, partition: &TopicPartition, deadline: Instant) -> Result<Connection, Error> {
         let only = BTreeSet::from([partition.clone()]);
         let (_, leader) = sole(self.leaders(&only, deadline).await?)?;
-        self.cluster.link(led(partition, leader?)?).call(request, Terms::until(deadline)).await
+        self.cluster.connect(led(partition, leader?)?, deadline).await
     }
 
     /// One attempt at each leader.

@@ -6,13 +6,11 @@ use semel_protocol::messages::{
     CreatableTopic, CreatableTopicConfig, CreatePartitionsRequest, CreatePartitionsTopic, CreateTopicsRequest,
     DeleteTopicState, DeleteTopicsRequest, MetadataResponseTopic,
 };
-use semel_protocol::{BrokerId, ErrorCode, Request};
-use tokio::time::Instant;
+use semel_protocol::{BrokerId, ErrorCode};
 
-use super::{Admin, sole, verdict};
+use super::{Admin, ask, sole, verdict};
 use crate::acl::{Operation, Resource};
 use crate::cluster::AutoCreate;
-use crate::connection::Terms;
 use crate::error::{Error, ErrorExt, ErrorKind};
 use crate::topic::{TopicPartition, check_topic_name};
 
@@ -105,8 +103,9 @@ impl Admin {
         let request =
             &CreateTopicsRequest { topics: vec![topic], timeout_ms: self.broker_timeout_ms(), validate_only: false };
         let create = |deadline| async move {
-            let answer = sole(self.ask_controller(request, deadline).await?.topics)?;
-            verdict(answer.error_code, &answer.error_message)
+            let (response, broker) = ask(self.cluster.controller(deadline).await?, request, deadline).await?;
+            let answer = sole(response.topics)?;
+            verdict(answer.error_code, answer.error_message.as_deref(), &broker)
                 .map_err(|error| error.needing(Operation::Create, Resource::Topic(name)))
         };
         self.change(format!("create the topic {name:?}"), &[ErrorCode::TOPIC_ALREADY_EXISTS], create).await?;
@@ -157,8 +156,9 @@ impl Admin {
         let topics = vec![CreatePartitionsTopic { name: name.into(), count: partitions, assignments: None }];
         let request = &CreatePartitionsRequest { topics, timeout_ms: self.broker_timeout_ms(), validate_only: false };
         let grow = |deadline| async move {
-            let answer = sole(self.ask_controller(request, deadline).await?.results)?;
-            verdict(answer.error_code, &answer.error_message)
+            let (response, broker) = ask(self.cluster.controller(deadline).await?, request, deadline).await?;
+            let answer = sole(response.results)?;
+            verdict(answer.error_code, answer.error_message.as_deref(), &broker)
                 .map_err(|error| error.needing(Operation::Alter, Resource::Topic(&name)))
         };
         self.change(format!("add partitions to {name:?}"), &[ErrorCode::INVALID_PARTITIONS], grow).await?;
@@ -181,8 +181,9 @@ impl Admin {
         let request =
             &DeleteTopicsRequest { topics, topic_names: vec![name.to_string()], timeout_ms: self.broker_timeout_ms() };
         let delete = |deadline| async move {
-            let answer = sole(self.ask_controller(request, deadline).await?.responses)?;
-            match verdict(answer.error_code, &answer.error_message) {
+            let (response, broker) = ask(self.cluster.controller(deadline).await?, request, deadline).await?;
+            let answer = sole(response.responses)?;
+            match verdict(answer.error_code, answer.error_message.as_deref(), &broker) {
                 Err(error) if answer.error_code == ErrorCode::UNKNOWN_TOPIC_ID => {
                     Err(error.becomes(ErrorKind::Rejected, "it has just been deleted"))
                 }
@@ -198,10 +199,6 @@ impl Admin {
             }
         })
         .await
-    }
-
-    async fn ask_controller<R: Request>(&self, request: &R, deadline: Instant) -> Result<R::Response, Error> {
-        self.cluster.controller(deadline).await?.call(request, Terms::until(deadline)).await
     }
 
     /// Waits until the topic has partitions from `first` on, each with a leader.

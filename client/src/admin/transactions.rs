@@ -11,7 +11,7 @@ use semel_protocol::{ErrorCode, Offset, ProducerId};
 use super::groups::partitions;
 use super::offsets::refusal;
 use super::states::states;
-use super::{Admin, sole, verdict};
+use super::{Admin, ask, sole, verdict};
 use crate::acl::Operation;
 use crate::cluster::Coordinator;
 use crate::connection::Terms;
@@ -105,8 +105,8 @@ impl Admin {
         let code = |response: &DescribeTransactionsResponse| {
             response.transaction_states.first().map_or(ErrorCode::NONE, |it| it.error_code)
         };
-        let ask = |deadline| coordinator.call(&request, Terms::until(deadline), code);
-        let found = sole(self.retry(format!("describe the transaction of {id:?}"), ask).await?.transaction_states)?;
+        let attempt = |deadline| coordinator.call(&request, Terms::until(deadline), code);
+        let found = sole(self.retry(format!("describe the transaction of {id:?}"), attempt).await?.transaction_states)?;
         let started = found.transaction_start_time_ms;
         Ok(TransactionDescription {
             id: found.transactional_id,
@@ -143,8 +143,9 @@ impl Admin {
 
     async fn transactions_of(&self, producer: Option<ProducerId>) -> Result<Vec<TransactionListing>, Error> {
         let request = ListTransactionsRequest { producer_id_filters: Vec::from_iter(producer), ..Default::default() };
-        let ask = |deadline| self.ask_each(&request, |response| response.error_code, deadline);
-        let listed = self.retry("list the transactions", ask).await?.into_iter().flat_map(|it| it.transaction_states);
+        let attempt = |deadline| self.ask_each(&request, |response| response.error_code, deadline);
+        let listed =
+            self.retry("list the transactions", attempt).await?.into_iter().flat_map(|it| it.transaction_states);
         let mut transactions = Vec::from_iter(listed.map(|it| TransactionListing {
             id: it.transactional_id,
             state: TransactionState::named(&it.transaction_state),
@@ -160,8 +161,9 @@ impl Admin {
             DescribeProducersTopic { name: partition.topic().into(), partition_indexes: vec![partition.partition()] };
         let request = &DescribeProducersRequest { topics: vec![topic] };
         self.retry("find the open transactions", |deadline| async move {
-            let answer = sole(sole(self.ask_leader(partition, request, deadline).await?.topics)?.partitions)?;
-            verdict(answer.error_code, &answer.error_message)
+            let (response, broker) = ask(self.leader(partition, deadline).await?, request, deadline).await?;
+            let answer = sole(sole(response.topics)?.partitions)?;
+            verdict(answer.error_code, answer.error_message.as_deref(), &broker)
                 .map_err(|error| refusal(error, Operation::Read, partition))?;
             let open = answer.active_producers.into_iter().filter(|it| it.current_txn_start_offset.known().is_some());
             Ok(open.min_by_key(|it| it.current_txn_start_offset))

@@ -55,7 +55,7 @@ fn a_refusal_names_the_missing_acl() {
             (admin.delete_group("billing").await.unwrap_err(), "Delete on group \"billing\""),
         ] {
             assert_eq!(error.kind(), ErrorKind::Denied);
-            assert_mentions(&error, &[acl]);
+            assert_mentions(&error, &[acl, "broker broker-"]);
         }
     });
 }
