@@ -212,6 +212,8 @@ impl Admin {
             }
             Ok(())
         };
-        self.cluster.persist(format!("find the leaders of the new partitions of {name:?}"), deadline, check).await
+        let task = format!("find the leaders of the new partitions of {name:?}");
+        // Boxed for the same reason as in `retry`.
+        self.cluster.persist(task, deadline, || Box::pin(check())).await
     }
 }
