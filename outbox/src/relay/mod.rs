@@ -6,7 +6,6 @@ mod replica;
 mod term;
 
 use std::fmt;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -177,7 +176,8 @@ impl Relay {
         drop(transactional(self.settings.producer.clone(), &self.settings.prefix).build().await?);
         let mut replica = Replica::new(self);
         let outcome = {
-            let mut serving = pin!(replica.serve());
+            // Boxed, or a caller's future would nest past the compiler's limit.
+            let mut serving = Box::pin(replica.serve());
             tokio::select! {
                 biased;
                 () = async { drop(shutdown.await) } => {
