@@ -74,3 +74,7 @@ mod settings {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/moving-from-rdkafka.md")]
 mod moving_from_rdkafka {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/operations.md")]
+mod operations {}

@@ -10,6 +10,9 @@ mod cluster;
 mod connection;
 mod environment;
 mod error;
+#[cfg(feature = "json")]
+mod json;
+mod meter;
 mod properties;
 mod record;
 mod retry;
@@ -41,6 +44,7 @@ pub mod internal {
     pub use crate::connection::{Connection, Reply, Terms};
     pub use crate::environment::{Connector, Environment, Spawner, Transport, WallClock};
     pub use crate::error::ErrorExt;
+    pub use crate::meter::{Counter, Histogram, Level, Meter};
     pub use crate::properties::{Property, given, property};
     pub use crate::record::{RecordParts, record_parts};
     pub use crate::retry::{Backoff, persist};

@@ -14,6 +14,8 @@ mod consumer;
 mod errors;
 mod fetch;
 mod group;
+#[cfg(feature = "json")]
+mod json;
 mod listener;
 mod membership;
 mod message;

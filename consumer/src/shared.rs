@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
 
 use parking_lot::{Mutex, MutexGuard};
-use semel_client::internal::{Cluster, Coordinator};
+use semel_client::internal::{Cluster, Coordinator, Meter};
 use semel_client::{Error, TopicPartition};
 use tokio::sync::Notify;
 
@@ -22,6 +22,7 @@ use crate::settings::Settings;
 pub(crate) struct Shared {
     pub cluster: Cluster,
     pub settings: Settings,
+    pub meter: Meter,
     pub group: Option<Group>,
     pub budget: Arc<Budget>,
     pub wake_fetcher: Notify,
@@ -71,6 +72,7 @@ pub(crate) struct State {
 impl Shared {
     /// With no `partitions`, the consumer gets them from its group.
     pub fn new(cluster: Cluster, settings: Settings, partitions: BTreeSet<TopicPartition>) -> Arc<Self> {
+        let meter = cluster.meter().labelled("group", settings.group.as_deref().unwrap_or_default());
         let mut assignment = Assignment::new(Rules {
             has_group: settings.group.is_some(),
             has_listener: settings.listener.is_some(),
@@ -99,6 +101,7 @@ impl Shared {
             budget: Budget::new(settings.memory_limit),
             cluster,
             settings,
+            meter,
             wake_fetcher: Notify::new(),
             wake_committer: Notify::new(),
             wake_member: Notify::new(),

@@ -5,6 +5,7 @@
 mod builder;
 mod culprits;
 mod error;
+mod meters;
 mod pipeline;
 mod producer;
 mod requests;

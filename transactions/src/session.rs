@@ -9,8 +9,10 @@ use semel_producer::Producer;
 use semel_producer::internal::{self as records, Identity, Scope};
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::{Instant, sleep};
+use tracing::Span;
 
 use crate::error::CommitError;
+use crate::meters::Meters;
 use crate::requests::{Decision, Doubts, PartitionRegistrar, Requests};
 
 #[derive(Debug)]
@@ -64,6 +66,7 @@ pub(crate) struct Session {
     strays: Strays,
     /// The latest group's coordinator, with its connection.
     group: Option<(String, Coordinator)>,
+    pub meters: Meters,
 }
 
 impl Session {
@@ -72,6 +75,7 @@ impl Session {
         Ok(Self {
             // Known only now, when a broker has surely been reached.
             version: requests.cluster().transaction_version(),
+            meters: Meters::new(&requests.cluster().meter()),
             requests: Arc::new(requests),
             producer,
             identity,
@@ -92,6 +96,14 @@ impl Session {
         self.requests.cluster().environment()
     }
 
+    pub fn span(&self) -> Span {
+        tracing::debug_span!(
+            "end_transaction",
+            transactional_id = self.requests.transactional_id(),
+            serial = self.serial
+        )
+    }
+
     pub async fn begin(&mut self) -> Result<(), Error> {
         self.finish_previous().await?;
         let version = self.requests.cluster().transaction_version();
@@ -100,6 +112,7 @@ impl Session {
         }
         (self.version, self.doubts) = (version, Arc::default());
         self.serial += 1;
+        self.meters.note_begin();
         let (requests, identity, doubts) = (self.requests.clone(), self.identity, self.doubts.clone());
         let registrar = Arc::new(PartitionRegistrar { requests, identity, doubts });
         records::begin(&self.producer, Scope { serial: self.serial, identity, version, registrar });

@@ -8,6 +8,7 @@ use semel_consumer::Offsets;
 use semel_consumer::internal::{GroupOffsets, group_offsets};
 use semel_producer::{Delivery, internal as records};
 use tokio::sync::{OwnedMutexGuard, oneshot};
+use tracing::Instrument;
 
 use crate::error::CommitError;
 use crate::producer::TransactionalProducer;
@@ -93,7 +94,11 @@ impl Transaction<'_> {
     /// Not cancel safe. Once polled, the commit goes on in the background, and dropping the future loses the answer,
     /// as with [`CommitError::Unknown`].
     pub async fn commit(mut self) -> Result<(), CommitError> {
-        let answer = self.end_in_background(|mut session| async move { (session.commit().await, session) });
+        let answer = self.end_in_background(|mut session| async move {
+            let outcome = session.commit().await;
+            session.meters.note_commit(&outcome);
+            (outcome, session)
+        });
         answer.await.unwrap_or_else(|_| Err(CommitError::unknown(task_stopped())))
     }
 
@@ -111,7 +116,11 @@ impl Transaction<'_> {
 
     fn start_abort(&mut self) -> oneshot::Receiver<Result<(), Error>> {
         self.session().discard_records();
-        self.end_in_background(|mut session| async move { (session.abort().await, session) })
+        self.end_in_background(|mut session| async move {
+            let outcome = session.abort().await;
+            session.meters.note_abort();
+            (outcome, session)
+        })
     }
 
     /// An end that the caller could cancel halfway would leave the outcome unknown, and readers waiting.
@@ -124,7 +133,8 @@ impl Transaction<'_> {
     {
         let session = self.session.take().expect(HELD);
         let (environment, (sender, answer)) = (session.environment().clone(), oneshot::channel());
-        let ending = end(session);
+        let span = session.span();
+        let ending = end(session).instrument(span);
         environment.spawn(async move {
             let (outcome, session) = ending.await;
             drop(sender.send(outcome));

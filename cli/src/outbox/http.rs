@@ -1,6 +1,5 @@
 //! The relay's health, and its metrics in Prometheus's text format.
 
-use std::fmt::{Display, Write};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,19 +9,23 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use semel::{Database, Outbox, OutboxStatus, RelayHandle, Status};
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 /// Half of what Prometheus allows a scrape by default.
 const READING_TIMEOUT: Duration = Duration::from_secs(5);
 /// A reading counts the outbox's rows, so a flood of scrapes must not become a flood of readings.
 const READING_LASTS: Duration = Duration::from_secs(1);
+/// A histogram's samples pile up until a scrape or an upkeep.
+const UPKEEP_EVERY: Duration = Duration::from_secs(5);
 
 struct Monitor<DB: Database> {
     outbox: Outbox<DB>,
     relay: RelayHandle,
+    library: PrometheusHandle,
     latest: Mutex<Reading>,
 }
 
@@ -32,10 +35,31 @@ struct Reading {
     expires: Instant,
 }
 
-pub async fn serve<DB: Database>(listener: TcpListener, outbox: Outbox<DB>, relay: RelayHandle) -> io::Result<()> {
-    let monitor = Monitor { outbox, relay, latest: Mutex::new(Reading { status: None, expires: Instant::now() }) };
+/// The library's metrics. Call it before the relay runs.
+pub fn record_metrics() -> anyhow::Result<PrometheusHandle> {
+    Ok(PrometheusBuilder::new().install_recorder()?)
+}
+
+pub async fn serve<DB: Database>(
+    listener: TcpListener,
+    outbox: Outbox<DB>,
+    relay: RelayHandle,
+    library: PrometheusHandle,
+) -> io::Result<()> {
+    let latest = Mutex::new(Reading { status: None, expires: Instant::now() });
+    let monitor = Arc::new(Monitor { outbox, relay, library: library.clone(), latest });
     let routes = Router::new().route("/health", get(health::<DB>)).route("/metrics", get(metrics::<DB>));
-    axum::serve(listener, routes.with_state(Arc::new(monitor))).await
+    let upkeep = async {
+        loop {
+            sleep(UPKEEP_EVERY).await;
+            library.run_upkeep();
+        }
+    };
+    tokio::select! {
+        biased;
+        outcome = axum::serve(listener, routes.with_state(monitor)) => outcome,
+        never = upkeep => never,
+    }
 }
 
 /// Gives no cause, since anybody who can reach the port may ask. The log has it.
@@ -51,7 +75,8 @@ async fn health<DB: Database>(State(monitor): State<Arc<Monitor<DB>>>) -> (Statu
 
 async fn metrics<DB: Database>(State(monitor): State<Arc<Monitor<DB>>>) -> impl IntoResponse {
     let outbox = monitor.read_outbox().await;
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], render(&monitor.relay, outbox))
+    let text = render(&monitor.relay, outbox) + &monitor.library.render();
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
 }
 
 impl<DB: Database> Monitor<DB> {
@@ -67,23 +92,27 @@ impl<DB: Database> Monitor<DB> {
     }
 }
 
+/// Fills a recorder of its own, since one that lasts could not leave a gauge out.
 fn render(relay: &RelayHandle, outbox: Option<OutboxStatus>) -> String {
-    let mut text = String::new();
-    let mut add = |name: &str, value: &dyn Display, help: &str| {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        let name = format!("semel_outbox_{name}");
-        _ = writeln!(text, "# HELP {name} {help}\n# TYPE {name} {kind}\n{name} {value}");
+    let gauge = |name: &'static str, value: f64, help: &'static str| {
+        metrics::describe_gauge!(name, help);
+        metrics::gauge!(name).set(value);
     };
-    let is_active = matches!(relay.status(), Status::Running);
-    add("relay_active", &u8::from(is_active), "Whether this replica is the one that publishes.");
-    add("published_rows_total", &relay.published(), "Rows that this replica has seen committed to Kafka.");
-    add("database_up", &u8::from(outbox.is_some()), "Whether the outbox could be read.");
-    // Zeros in their place would silence the very alerts that should fire.
-    if let Some(outbox) = outbox {
-        let age = outbox.oldest_age.unwrap_or_default().as_secs_f64();
-        add("backlog_rows", &outbox.backlog, "Rows that wait to be published.");
-        add("oldest_row_age_seconds", &age, "How long the first of them has waited.");
-        add("parked_rows", &outbox.parked, "Rows that are set aside.");
-    }
-    text
+    let recorder = PrometheusBuilder::new().build_recorder();
+    metrics::with_local_recorder(&recorder, || {
+        let published = "semel_outbox_published_rows_total";
+        metrics::describe_counter!(published, "Rows that this replica has seen committed to Kafka.");
+        metrics::counter!(published).absolute(relay.published());
+        let is_active = matches!(relay.status(), Status::Running);
+        gauge("semel_outbox_relay_active", is_active.into(), "Whether this replica is the one that publishes.");
+        gauge("semel_outbox_database_up", outbox.is_some().into(), "Whether the outbox could be read.");
+        // Zeros in their place would silence the very alerts that should fire.
+        if let Some(outbox) = outbox {
+            let age = outbox.oldest_age.unwrap_or_default().as_secs_f64();
+            gauge("semel_outbox_backlog_rows", outbox.backlog as f64, "Rows that wait to be published.");
+            gauge("semel_outbox_oldest_row_age_seconds", age, "How long the first waiting row has waited.");
+            gauge("semel_outbox_parked_rows", outbox.parked as f64, "Rows that are set aside.");
+        }
+    });
+    recorder.handle().render()
 }

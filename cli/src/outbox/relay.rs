@@ -69,10 +69,11 @@ impl OutboxCommand for Relay {
             let listener =
                 TcpListener::bind(address).await.with_context(|| format!("could not listen on {address}"))?;
             tracing::info!("serving /health and /metrics on {}", listener.local_addr()?);
+            let library = http::record_metrics()?;
             tokio::select! {
                 biased;
                 outcome = relay.run(stop) => Ok(outcome?),
-                outcome = http::serve(listener, outbox, handle.clone()) => outcome.context("could not serve HTTP"),
+                outcome = http::serve(listener, outbox, handle.clone(), library) => outcome.context("could not serve HTTP"),
             }
         })
         .await?;

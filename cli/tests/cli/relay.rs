@@ -78,6 +78,8 @@ async fn it_starts_while_kafka_is_down_and_reports_the_backlog() {
     site.cluster.start_broker(BrokerId(1));
     wait_for("an empty outbox", async || (relay.metric("backlog_rows").await == Some(0.0)).then_some(())).await;
     assert_eq!(relay.metric("published_rows_total").await, Some(2.0));
+    let (_, text) = relay.get("/metrics").await;
+    assert!(text.contains("\nsemel_producer_records_total{client=\"semel\",topic=\"orders\"} 2\n"), "{text}");
     assert_eq!(site.published("orders", 2).await, ["1", "2"]);
 }
 

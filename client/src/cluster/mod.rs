@@ -23,6 +23,7 @@ use crate::address::Address;
 use crate::connection::{Connection, Features, Opening, Terms};
 use crate::environment::Environment;
 use crate::error::{Error, ErrorExt, ErrorKind};
+use crate::meter::Meter;
 use crate::retry::{Backoff, persist};
 use crate::settings::Settings;
 
@@ -74,6 +75,11 @@ impl Cluster {
     /// The client's environment.
     pub fn environment(&self) -> &Environment {
         &self.0.environment
+    }
+
+    /// Makes metrics with the client's label.
+    pub fn meter(&self) -> Meter {
+        Meter::of_client(self.settings())
     }
 
     /// When an operation that starts now must end.

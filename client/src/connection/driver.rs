@@ -18,6 +18,7 @@ use super::outgoing::Outgoing;
 use crate::address::Address;
 use crate::environment::Transport;
 use crate::error::{Error, ErrorExt, ErrorKind};
+use crate::meter::{Histogram, Meter};
 use crate::security::tls;
 use crate::settings::Settings;
 
@@ -66,6 +67,7 @@ pub(super) struct Driver {
     turn_began: Instant,
     /// A throttling broker answers first and then ignores the connection (KIP-219), so writing pauses too.
     muted_until: Option<Instant>,
+    throttles: Histogram,
 }
 
 impl Driver {
@@ -80,6 +82,7 @@ impl Driver {
             one_way: Vec::new(),
             turn_began: Instant::now(),
             muted_until: None,
+            throttles: Meter::of_client(settings).histogram("semel_throttle_seconds"),
         }
     }
 
@@ -169,6 +172,7 @@ impl Driver {
             self.turn_began = Instant::now();
             if !throttle.is_zero() {
                 tracing::debug!(broker = %self.address, ?throttle, "throttled");
+                self.throttles.record(throttle);
                 self.muted_until = self.muted_until.max(Some(self.turn_began + throttle));
             }
         }

@@ -13,6 +13,7 @@ use super::{Connection, Wire};
 use crate::address::Address;
 use crate::environment::{Environment, Transport};
 use crate::error::{ConnectStep, Error, ErrorExt, ErrorKind};
+use crate::meter::Meter;
 use crate::settings::Settings;
 
 /// One attempt to connect.
@@ -45,7 +46,11 @@ impl<'a> Opening<'a> {
             }
             Ok((connection, features))
         };
-        opening.await.map_err(|error: Error| error.on(self.address))
+        let opened = opening.await.map_err(|error: Error| error.on(self.address));
+        let meter =
+            Meter::of_client(self.settings).labelled("outcome", if opened.is_ok() { "opened" } else { "failed" });
+        meter.counter("semel_connections_total").increment(1);
+        opened
     }
 
     /// Finds out whether `failed` was closed for want of SASL. Such a broker hangs up like one that restarts.

@@ -2,13 +2,14 @@
 
 mod slot;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use semel_client::internal::{ErrorExt, shared_topic};
 use semel_client::{Error, ErrorKind, TopicPartition};
 use semel_protocol::TopicId;
+use semel_protocol::batch::Batch;
 use tokio::time::Instant;
 
 use self::slot::{Activity, Stage};
@@ -263,11 +264,12 @@ impl Assignment {
     }
 
     /// Sends the partition to the back of the line for fetches.
-    pub fn served(&mut self, ask: &Ask) {
+    pub fn served(&mut self, ask: &Ask, batches: &VecDeque<Batch>) {
         self.servings += 1;
         let servings = self.servings;
         if let Some(slot) = self.current(ask) {
             slot.served = servings;
+            slot.meters.iter().for_each(|meters| meters.note_fetched(batches));
         }
     }
 

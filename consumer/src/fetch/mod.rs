@@ -222,6 +222,9 @@ impl<'a> Fetcher<'a> {
         };
         let mut state = self.shared.lock();
         for (ask, answer) in answers {
+            if let Some(slot) = state.assignment.current(&ask) {
+                slot.start_metering(&self.shared.meter, &ask.partition);
+            }
             state.assignment.answer(&ask, answer, now);
         }
         if let Some(mut delivery) = delivery {
@@ -229,7 +232,7 @@ impl<'a> Fetcher<'a> {
             if delivery.pieces.is_empty() {
                 return;
             }
-            delivery.pieces.iter().for_each(|piece| state.assignment.served(&piece.ask));
+            delivery.pieces.iter().for_each(|piece| state.assignment.served(&piece.ask, &piece.batches));
             state.inbox.push_back(delivery);
         }
         state.wake_application();

@@ -50,6 +50,13 @@ impl Fetch {
             Ok((response, address)) => {
                 for ((data, first_with_records), wanted) in pair(response, &wanted).into_iter().zip(wanted) {
                     size += data.records.as_ref().map_or(0, |records| records.len());
+                    let end = if isolation == Isolation::ReadCommitted {
+                        data.last_stable_offset
+                    } else {
+                        data.high_watermark
+                    };
+                    // A partition that was left out has no records, not even none.
+                    let end = end.known().filter(|_| data.records.is_some());
                     let answer = match sort(&wanted, data, isolation, first_with_records) {
                         Err(error) => Answer::Failed(error.on(&address)),
                         Ok(mut piece) => {
@@ -57,7 +64,7 @@ impl Fetch {
                             let next = piece.stop.is_none().then_some(piece.end);
                             size += piece.batches.capacity() * size_of::<Batch>();
                             pieces.extend(Some(piece).filter(|piece| !piece.is_idle()));
-                            Answer::Fetched { topic: wanted.route.topic, next, epochs }
+                            Answer::Fetched { topic: wanted.route.topic, next, epochs, end }
                         }
                     };
                     answers.push((wanted.ask, answer));

@@ -18,6 +18,7 @@ impl Seat<'_> {
     /// Logs a rebalance. Most causes are a [`Cause::text`](super::Cause::text).
     pub fn rebalancing(self, cause: &str) {
         tracing::info!(group = self.group.id, cause, "rebalancing");
+        self.shared.meter.counter("semel_consumer_rebalances_total").increment(1);
     }
 
     /// Takes on what is new in `partitions`, starts to revoke what is missing, and withdraws any complaint.
@@ -38,6 +39,7 @@ impl Seat<'_> {
         let partitions = self.shared.update(|state| state.assignment.lose());
         if !partitions.is_empty() {
             tracing::warn!(group = self.group.id, %error, ?partitions, "lost");
+            self.shared.meter.counter("semel_consumer_lost_partitions_total").increment(partitions.len() as u64);
         }
     }
 

@@ -64,6 +64,7 @@ impl<L: Ledger> Committer<L> {
     fn next_task(&mut self) -> Task {
         self.board.update(|state| {
             let (scheduler, now) = (&mut state.scheduler, Instant::now());
+            scheduler.report_depth();
             while let Some((id, committed)) = scheduler.loads.pop_front() {
                 if let Some(track) = scheduler.tracks.get(&id) {
                     return Task::Load(id, track.partition.clone(), committed);

@@ -13,10 +13,12 @@ use futures::FutureExt;
 use semel_client::Record;
 use tokio::sync::Notify;
 use tokio::task::coop::consume_budget;
+use tracing::Instrument;
 
 use super::board::Board;
 use super::failure::Failure;
 use super::scheduler::{Ending, JobId};
+use super::trace::handler_span;
 use super::work::Work;
 
 pub(super) type Handled = Result<Vec<Record<'static>>, Failure>;
@@ -169,7 +171,8 @@ async fn attempt<Handling: Future<Output = Handled>>(
     work: Work,
     timeout: Option<Duration>,
 ) -> Handled {
-    let handling = AssertUnwindSafe(async { handler(work).await }).catch_unwind();
+    let span = handler_span(&work);
+    let handling = AssertUnwindSafe(async { handler(work).await }.instrument(span)).catch_unwind();
     let caught = match timeout {
         None => handling.await,
         Some(timeout) => tokio::time::timeout(timeout, handling)

@@ -11,9 +11,11 @@ mod failure;
 mod handle;
 mod ledger;
 mod map;
+mod meters;
 mod scheduler;
 mod settings;
 mod steward;
+mod trace;
 mod work;
 
 use std::future::poll_fn;
@@ -31,6 +33,7 @@ pub use self::failure::{Failure, excuse};
 pub use self::handle::{Blocker, RunnerHandle, Status};
 pub use self::ledger::{Checkpoint, GroupLink, Ledger, Output, Settled, Settlement, Start};
 pub use self::map::CommitMap;
+use self::meters::Meters;
 pub use self::settings::{Order, RunnerSettings};
 use self::steward::{Portion, Steward};
 use self::work::Work;
@@ -58,6 +61,7 @@ impl Lifetime {
         self.handle.0.update(|board| {
             board.crew.dismiss();
             board.scheduler.forget_tracks();
+            board.scheduler.meters = None;
             if !matches!(board.life, Life::Over(_)) {
                 board.life = Life::Over(outcome);
             }
@@ -173,6 +177,7 @@ impl Runner {
         };
         board.update(|board| {
             board.scheduler.configure(self.settings.clone(), group, memory, environment.fork_generator());
+            board.scheduler.meters = Some(Meters::new(&shared.meter));
             (board.crew, board.consumer) = (Crew::new(self.settings.concurrency, hire), Arc::downgrade(&shared));
         });
         let (committer, registration) = AbortHandle::new_pair();

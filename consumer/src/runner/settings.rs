@@ -5,6 +5,7 @@ use std::time::Duration;
 use semel_client::Error;
 use semel_client::internal::{check_duration, check_topic_name};
 
+use super::trace::TRACE_HEADERS;
 use crate::errors::misconfigured;
 
 /// Holds the framing of a commit map, and a few records.
@@ -38,6 +39,7 @@ pub struct RunnerSettings {
     pub drain_timeout: Duration,
     pub commit_interval: Duration,
     pub max_commit_map_size: usize,
+    pub trace_headers: Vec<String>,
     /// Whether the ledger has a receipt for each record. Then no commit map limits the work, and a position that has
     /// left the log halts the runner, whatever the reset policy. It has no setter.
     pub keeps_receipts: bool,
@@ -56,6 +58,7 @@ impl RunnerSettings {
             drain_timeout: Duration::from_secs(25),
             commit_interval,
             max_commit_map_size: 4096,
+            trace_headers: TRACE_HEADERS.map(String::from).into(),
             keeps_receipts: false,
         }
     }

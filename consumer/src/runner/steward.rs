@@ -140,6 +140,7 @@ impl<'a> Steward<'a> {
             review_partitions(&mut custody, &mut state);
             let Custody { alarm, has_changed, .. } = custody;
 
+            board.scheduler.report_depth();
             if state.joined && matches!(board.life, Life::Starting) {
                 board.life = Life::Joined;
             }

@@ -10,6 +10,7 @@ use futures::future::join;
 use semel_client::internal::cluster;
 use semel_consumer::Status;
 use tokio::time::{Instant, sleep};
+use tracing::Instrument;
 
 use super::Relay;
 use super::publisher::{Publisher, TopicVetting};
@@ -72,7 +73,8 @@ impl Term<'_> {
     async fn publish(&mut self, batch: Batch) -> Result<Batch, Interruption> {
         self.topics.vet(cluster(&self.relay.client), &batch.rows, self.ledger.revision).await?;
         let count = |_: &()| self.relay.handle.with(|state| state.published += batch.rows.len() as u64);
-        let publishing = self.publisher.publish(&batch.rows, batch.checkpoint).inspect_ok(count);
+        let span = tracing::debug_span!("relay_batch", checkpoint = %batch.checkpoint, rows = batch.rows.len());
+        let publishing = self.publisher.publish(&batch.rows, batch.checkpoint).instrument(span).inspect_ok(count);
         // Reading ahead pays only under a backlog. Otherwise it would make new rows wait for one batch more.
         let next = if batch.has_more || self.ledger.is_oldest_confirmed {
             let topics = batch.has_more.then_some(&*self.topics);

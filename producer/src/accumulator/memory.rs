@@ -20,6 +20,10 @@ impl Memory {
         Self { limit, batch_size, reserved: 0, pool: BTreeMap::new(), pooled: 0 }
     }
 
+    pub fn reserved(&self) -> usize {
+        self.reserved
+    }
+
     #[inline]
     pub fn free(&self) -> usize {
         self.limit.saturating_sub(self.reserved)

@@ -175,6 +175,10 @@ impl Accumulator {
         flush
     }
 
+    pub fn reserved_bytes(&self) -> usize {
+        self.memory.reserved()
+    }
+
     pub fn is_closed(&self) -> bool {
         self.closed
     }

@@ -4,6 +4,7 @@ mod brokers;
 mod identity;
 mod lane;
 mod lookups;
+mod meters;
 mod pacing;
 mod plan;
 mod produce;
@@ -25,6 +26,7 @@ use tokio::time::{Instant, sleep_until};
 use self::brokers::Broker;
 use self::lane::Lane;
 use self::lookups::Lookups;
+use self::meters::Meters;
 use self::pacing::{Alarm, Pacing};
 use self::produce::SentRequest;
 use crate::accumulator::{Accumulator, LaneId, Stranded};
@@ -54,6 +56,7 @@ enum Step {
 pub(crate) struct Driver {
     shared: Arc<Shared>,
     sealer: Sealer,
+    meters: Meters,
     /// In step with the accumulator's queues.
     lanes: Vec<Lane>,
     /// The lanes with batches, so that idle partitions cost nothing.
@@ -78,6 +81,7 @@ impl Driver {
     pub fn new(shared: Arc<Shared>, compressor: Compressor) -> Self {
         Self {
             sealer: Sealer::new(compressor, shared.settings.transactional_id.is_some()),
+            meters: Meters::new(shared.cluster.meter()),
             shared,
             lanes: Vec::new(),
             active: Vec::new(),
@@ -145,6 +149,7 @@ impl Driver {
 
     fn step(&mut self, accumulator: &mut Accumulator, now: Instant) -> Step {
         self.catch_up_with(accumulator);
+        self.meters.buffer_bytes.set(accumulator.reserved_bytes() as u64);
         let (mut alarm, timeout) = (Alarm::default(), self.shared.settings.delivery_timeout);
         accumulator.expire_parked(timeout, now, &mut self.stranded);
         accumulator.inquired_topics().for_each(|topic| self.lookups.want(topic));

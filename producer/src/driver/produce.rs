@@ -47,6 +47,10 @@ impl Driver {
             since_turn += batch.plain_len;
             match self.sealer.seal(batch, stamp) {
                 Ok(bytes) => {
+                    self.meters
+                        .topic(shared_topic(&self.lanes[id.0].partition))
+                        .sent_bytes
+                        .increment(bytes.len() as u64);
                     attempts.push((id, attempt));
                     batches.push(bytes);
                 }
@@ -148,6 +152,7 @@ impl Driver {
             }
             Verdict::NotWritten(error) | Verdict::InDoubt(error) => {
                 tracing::debug!(partition = %lane.partition, %error, "a batch will be sent again");
+                self.meters.topic(shared_topic(&lane.partition)).retries.increment(1);
                 lane.pause_after(error, &self.shared.cluster, now);
                 if error.code() != Some(ErrorCode::CONCURRENT_TRANSACTIONS) {
                     self.lookups.want(shared_topic(&lane.partition));

@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use semel_client::internal::{ErrorExt, shared_topic};
 use semel_client::{Error, ErrorKind};
+use tokio::time::Instant;
 
 use super::Driver;
 use crate::delivery::FailedBatch;
@@ -12,7 +13,11 @@ impl Driver {
     /// The callback and the transaction hear of a failure before its deliveries do, and flushes after them.
     pub(super) fn announce_settled(&mut self) {
         let mut failures: Vec<_> = self.stranded.iter().map(|(failure, _)| failure.clone()).collect();
+        let now = Instant::now();
         for (batch, result) in &mut self.settled {
+            if result.is_ok() {
+                self.meters.topic(shared_topic(batch.promise.partition())).note_written(batch, now);
+            }
             if let Err(error) = result {
                 let partition = batch.promise.partition();
                 *error = error.clone().at(partition);
@@ -42,8 +47,9 @@ impl Driver {
         self.stranded.drain(..).for_each(|(failure, delivery)| drop(delivery.send(Err(failure.error))));
     }
 
-    fn announce_failure(&self, failure: &FailedBatch) {
+    fn announce_failure(&mut self, failure: &FailedBatch) {
         let (records, error) = (failure.record_count, &failure.error);
+        self.meters.topic(&failure.topic).failed_records.increment(records as u64);
         match &self.shared.settings.on_failure {
             Some(callback) => {
                 if catch_unwind(AssertUnwindSafe(|| (callback.0)(failure))).is_err() {

@@ -135,7 +135,7 @@ fn a_service_in_any_language_can_insert_rows() {
         let insert = format!(
             "INSERT INTO {{t}}outbox (topic, record_key, record_value) \
              VALUES ('{orders}', 'o-17', 'placed'), ('{orders}', 'o-17', 'payé'); \
-             INSERT INTO {{t}}outbox (topic, record_value, headers) VALUES ('{orders}', 'traced', '{{\"trace\": \"t-1\"}}')"
+             INSERT INTO {{t}}outbox (topic, record_value, headers) VALUES ('{orders}', 'traced', '{{\"traceparent\": \"t-1\"}}')"
         );
         db.execute(&insert).await;
         let status = outbox.status().await.unwrap();
@@ -145,7 +145,7 @@ fn a_service_in_any_language_can_insert_rows() {
         let messages = relay_all(&db, &outbox, &kafka, &orders).await;
         assert_eq!(values(&messages), ["placed", "payé", "traced"]);
         assert_eq!(messages[0].key(), Some(&b"o-17"[..]));
-        assert_eq!(headers_after_the_id(&messages[2]), [(&b"trace"[..], Some(&b"t-1"[..]))]);
+        assert_eq!(headers_after_the_id(&messages[2]), [(&b"traceparent"[..], Some(&b"t-1"[..]))]);
         assert_eq!(messages.iter().map(id_of).collect::<BTreeSet<_>>().len(), 3);
         assert_eq!(outbox.status().await.unwrap().oldest_age, None);
     }

@@ -108,6 +108,13 @@ impl Pipeline {
         Ok(self)
     }
 
+    /// The headers that each output takes over from its input, unless it has one of them already. Default:
+    /// `traceparent` and `tracestate`. A batch handler's outputs have no one input, and take over nothing.
+    pub fn trace_headers(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.runner.settings.trace_headers = names.into_iter().map(Into::into).collect();
+        self
+    }
+
     runner_methods!(with commit maps);
 
     /// Calls `handler` for each record until `shutdown` completes, then drains, commits and leaves the group.

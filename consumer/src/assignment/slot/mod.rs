@@ -1,13 +1,15 @@
 //! One assigned partition: where it is, and what it needs next.
 
+mod meters;
 mod needs;
 mod trail;
 
-use semel_client::internal::ErrorExt;
-use semel_client::{Error, ErrorKind, Offset, Timestamp};
+use semel_client::internal::{ErrorExt, Meter};
+use semel_client::{Error, ErrorKind, Offset, Timestamp, TopicPartition};
 use semel_protocol::{LeaderEpoch, TopicId};
 use tokio::time::Instant;
 
+use self::meters::Meters;
 pub(crate) use self::needs::{Answer, Listing, Need, Stop};
 use self::trail::Trail;
 pub(crate) use self::trail::{EpochEnd, EpochStart};
@@ -102,6 +104,8 @@ pub(crate) struct Slot {
     is_reborn: bool,
     /// Whether a position that is out of the log's range is an error, whatever the reset policy.
     forbids_reset: bool,
+    /// From its first answer on.
+    pub(super) meters: Option<Meters>,
 }
 
 impl Slot {
@@ -132,7 +136,12 @@ impl Slot {
             lookup: None,
             is_reborn: false,
             forbids_reset: false,
+            meters: None,
         }
+    }
+
+    pub fn start_metering(&mut self, meter: &Meter, partition: &TopicPartition) {
+        self.meters.get_or_insert_with(|| Meters::new(meter, partition));
     }
 
     pub fn ticket(&self) -> Ticket {
@@ -218,7 +227,12 @@ impl Slot {
                 self.lookup = Some(committed);
             }
             Answer::Found(offset, epoch) => self.found(offset, epoch, since),
-            Answer::Fetched { topic, next, epochs } => {
+            Answer::Fetched { topic, next, epochs, end } => {
+                if let Some((meters, position)) =
+                    self.position().and_then(|position| Some((self.meters.as_mut()?, position)))
+                {
+                    meters.note_progress(position, end);
+                }
                 self.trail.extend(epochs);
                 self.topic = topic;
                 if let Place::At { ahead, .. } = &mut self.place {
@@ -262,6 +276,7 @@ impl Slot {
     pub fn advance(&mut self, to: Offset, handed_out: bool) {
         if let Place::At { position, .. } = &mut self.place {
             *position = to;
+            self.meters.iter_mut().for_each(|meters| meters.note_progress(to, None));
         }
         self.started |= handed_out;
     }

@@ -34,6 +34,8 @@ pub(crate) enum Answer {
         topic: TopicId,
         next: Option<Offset>,
         epochs: Vec<EpochStart>,
+        /// How far the partition can be read, if the response says.
+        end: Option<Offset>,
     },
     /// An open transaction has offsets for the partition. It ends by its own timeout, so this has no deadline.
     Unstable(Error),

@@ -53,6 +53,8 @@ pub(in crate::runner) struct Backlog {
     listed: usize,
     /// The serials of the first entry past the reach, and of the next to come.
     serials: (u64, u64),
+    /// How many records the entries have.
+    held: usize,
     cost: usize,
 }
 
@@ -107,6 +109,10 @@ impl Backlog {
         work.messages().iter().find(is_replacement).map(Message::offset)
     }
 
+    pub fn held(&self) -> usize {
+        self.held
+    }
+
     pub fn cost(&self) -> usize {
         self.cost
     }
@@ -140,8 +146,7 @@ impl Backlog {
 
     /// The unfinished records, and the offset from which none has been read or finished.
     pub fn remainder(&self) -> Option<(usize, Offset)> {
-        let held: usize = self.entries.values().map(|entry| entry.work.messages().len()).sum();
-        Some((held + self.unread.len(), self.position?.max(self.mark)))
+        Some((self.held + self.unread.len(), self.position?.max(self.mark)))
     }
 
     /// Notes that the log has no further record below `position`. Listed ones that it lacks were compacted away.
@@ -179,6 +184,7 @@ impl Backlog {
             self.serials.1 += 1;
         }
         self.cost += cost;
+        self.held += work.messages().len();
         match lane.and_then(|lane| self.lane_ends.insert(lane, offset)).and_then(|end| self.entries.get_mut(&end)) {
             Some(predecessor) => predecessor.next_in_lane = Some(offset),
             None => self.ready.push(Reverse((offset, serial))),
@@ -255,6 +261,7 @@ impl Backlog {
         }
         self.listed -= 1;
         self.cost -= entry.cost;
+        self.held -= entry.work.messages().len();
         match (entry.next_in_lane, entry.lane.map(|lane| self.lane_ends.entry(lane))) {
             (Some(next), _) => self.make_ready(next),
             (None, Some(Slot::Occupied(lane))) => _ = lane.remove(),
@@ -274,6 +281,7 @@ impl Backlog {
         {
             let (offset, entry) = last.remove_entry();
             self.cost -= entry.cost;
+            self.held -= entry.work.messages().len();
             let listed = entry.work.offsets().rev().filter(|offset| *offset < self.mark);
             listed.for_each(|offset| self.unread.push_front(offset));
             shed_from = Some(offset);

@@ -10,6 +10,7 @@ use super::{Scheduler, TrackId};
 use crate::runner::dead_letter::{dead_letter, describe};
 use crate::runner::failure::{Failure, Remedy};
 use crate::runner::ledger::Output;
+use crate::runner::trace::inherit_trace;
 use crate::runner::work::Work;
 
 /// Keeps a handler's own pause from overflowing the clock.
@@ -104,7 +105,17 @@ impl Scheduler {
         self.rouse_steward |= self.pressure.note_freed(cost - track.backlog.cost());
         self.rouse_committer |= !std::mem::replace(&mut track.is_dirty, true);
         self.progressed_at = Instant::now();
+        if let Some(meters) = &self.meters {
+            meters.finished_records.increment(work.messages().len() as u64);
+            if is_dead_letter {
+                meters.dead_letters.increment(1);
+            }
+        }
         if !records.is_empty() {
+            let records = match &work {
+                Work::One(input) => inherit_trace(&self.settings.trace_headers, input, records),
+                Work::Many(_) => records,
+            };
             // An output that has only a view of its input's key still keeps all of the input alive.
             let bytes = work.cost() + records.iter().map(record_cost).sum::<usize>();
             let was_pressing = self.is_output_pressing();
@@ -117,6 +128,7 @@ impl Scheduler {
     fn fail(&mut self, job: JobId, failure: &Failure) {
         let Some(track) = self.tracks.get_mut(&job.track) else { return };
         let Some(entry) = track.backlog.get_mut(job.offset) else { return };
+        self.meters.iter().for_each(|meters| meters.handler_failures.increment(1));
         let (attempt, cause) = (entry.attempts, describe(failure));
         entry.last_failure = Some(cause.clone());
         let (first, longest) = self.settings.retry_backoff;

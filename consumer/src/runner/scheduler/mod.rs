@@ -20,6 +20,7 @@ pub(super) use self::pressure::PATIENCE;
 use self::pressure::Pressure;
 pub(super) use self::track::{Phase, Track, TrackId};
 use super::ledger::{Output, Start};
+use super::meters::Meters;
 use super::settings::{Order, RunnerSettings};
 use crate::Committed;
 use crate::membership::Tenure;
@@ -31,6 +32,8 @@ pub(super) struct Scheduler {
     group: String,
     leeway: Leeway,
     rng: fastrand::Rng,
+    /// While the runner runs.
+    pub meters: Option<Meters>,
 
     pub tracks: BTreeMap<TrackId, Track>,
     pub track_ids: BTreeMap<TopicPartition, TrackId>,
@@ -71,6 +74,7 @@ impl Scheduler {
             group: String::new(),
             leeway: Leeway::None,
             rng: fastrand::Rng::with_seed(0),
+            meters: None,
             tracks: BTreeMap::new(),
             track_ids: BTreeMap::new(),
             latest_track: TrackId::default(),
@@ -163,6 +167,13 @@ impl Scheduler {
         {
             track.is_in_rotation = true;
             self.rotation.push_back(id);
+        }
+    }
+
+    /// Not for each record, since it looks at every track.
+    pub fn report_depth(&mut self) {
+        if let Some(meters) = &mut self.meters {
+            meters.pending_records.set(self.tracks.values().map(|track| track.backlog.held() as u64).sum());
         }
     }
 
