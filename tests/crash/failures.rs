@@ -183,3 +183,37 @@ fn a_verdict_on_no_records_does_not_pass() {
     let failure = test().try_run(async |trial| check_invoices(&trial)).unwrap_err();
     assert_eq!((failure.seed(), failure.cause()), (0, &Cause::NothingChecked));
 }
+
+#[test]
+fn a_story_that_causes_no_faults_does_not_pass() {
+    let failure = test().try_run(async |_| check([(0, 0)], [(0, 0)])).unwrap_err();
+    assert_eq!(failure.cause(), &Cause::NoFaults);
+
+    let only_kills = test().without(Mishap::ALL.iter().copied().filter(|mishap| *mishap != Mishap::Kill));
+    let failure = only_kills.try_run(async |trial| produce(trial, true).await).unwrap_err();
+    assert_eq!(failure.cause(), &Cause::NoFaults);
+}
+
+#[test]
+fn it_catches_what_happens_just_after_the_last_fault() {
+    let failure = test().seeds(0..1).faults(1).try_run(async |trial| {
+        let seen = Arc::new(Mutex::new(vec![(0, 0)]));
+        trial.under_faults([()], async |()| {}).await;
+        let late = seen.clone();
+        let straggler = trial.cluster().instance();
+        straggler.spawn(sleep(seconds(5)).map(move |()| late.lock().unwrap().push((0, 0))));
+        trial.drained(BILLING, "orders").await;
+        check([(0, 0)], seen.lock().unwrap().clone())
+    });
+    assert_finds(&failure.unwrap_err(), Problem::Duplicated);
+}
+
+#[test]
+fn a_story_that_hangs_after_it_has_dropped_its_faults_is_stuck() {
+    let failure = test().seeds(0..1).try_run(async |trial| {
+        timeout(seconds(1), trial.feed(orders(&trial, 90))).await.unwrap_err();
+        pending().await
+    });
+    let wait = "the story has not returned, after 300s without faults";
+    assert_eq!(failure.unwrap_err().cause(), &Cause::Stuck(wait.into()));
+}

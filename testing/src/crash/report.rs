@@ -82,6 +82,8 @@ pub enum Cause {
     Panicked(String),
     /// The verdict expected no record, so it proves nothing.
     NothingChecked,
+    /// No fault was drawn, so the verdict proves nothing.
+    NoFaults,
 }
 
 impl fmt::Display for Cause {
@@ -91,6 +93,9 @@ impl fmt::Display for Cause {
             Self::Stuck(wait) => write!(f, "stuck: {wait}"),
             Self::Panicked(message) => write!(f, "panicked: {message}"),
             Self::NothingChecked => f.write_str("the verdict expected no record, so it proves nothing"),
+            Self::NoFaults => f.write_str(
+                "no fault was drawn: call `feed` or `under_faults`, and `deploy` before it if the faults need a replica",
+            ),
         }
     }
 }

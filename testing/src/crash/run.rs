@@ -134,6 +134,9 @@ async fn judge(trial: &Trial, timeline: &Timeline, story: &Story) -> Result<(), 
     if verdict.expected() == 0 {
         return Err(Cause::NothingChecked);
     }
+    if !trial.state().has_drawn_faults {
+        return Err(Cause::NoFaults);
+    }
     let mut summary = timeline.summary.lock();
     (summary.seeds, summary.records) = (1, verdict.expected() as u64);
     Ok(())

@@ -24,6 +24,9 @@ use crate::TestCluster;
 
 /// One seed's run of a [`CrashTest`]. Clones share it.
 ///
+/// The methods that wait first let a quarter of the [longest fault](CrashTest::fault_times) pass since the faults ended,
+/// so that the harm of the last ones shows.
+///
 /// # Cancel safety
 ///
 /// Dropping [`feed`](Self::feed) or [`under_faults`](Self::under_faults) leaves the faults of that moment in place for
@@ -46,6 +49,7 @@ pub(super) struct State {
     story_rng: Rng,
     pub seats: Vec<Arc<Seat>>,
     pub never_late: Vec<Api>,
+    pub has_drawn_faults: bool,
     storms: usize,
     calm_since: Instant,
     awaited: Option<String>,
@@ -62,6 +66,7 @@ impl Trial {
             seats: Vec::new(),
             // Nothing shuts out a late plain commit. It moves the offset back, and only a further record moves it on.
             never_late: vec![Api::OffsetCommit],
+            has_drawn_faults: false,
             storms: 0,
             calm_since: started,
             awaited: None,
@@ -184,6 +189,12 @@ impl Trial {
 
     /// Waits until nothing is `awaited`.
     async fn poll(&self, mut awaited: impl AsyncFnMut() -> Option<String>) {
+        // The others may have finished the work of a replica that has only just thawed, and has yet to do its harm.
+        let aftermath = (self.test().longest / 4).min(self.test().patience / 2);
+        let calm_since = Some(self.state()).filter(|state| state.has_drawn_faults).map(|state| state.calm_since);
+        if let Some(calm_since) = calm_since {
+            sleep_until(calm_since + aftermath).await;
+        }
         while let Some(what) = awaited().await {
             self.state().awaited = Some(what);
             sleep(self.test().interval.max(Duration::from_millis(1))).await;
@@ -195,11 +206,9 @@ impl Trial {
     async fn in_turns<T>(&self, items: Vec<T>, mut act: impl AsyncFnMut(Vec<T>)) {
         let (turns, faults) = (Semaphore::new(0), self.test().faults);
         let storm = async {
-            self.state().storms += 1;
+            let _stormy = Stormy::begin(self);
             Storm::new(self).blow(&turns).await;
             self.note("the faults have ended");
-            let mut state = self.state();
-            (state.storms, state.calm_since) = (state.storms - 1, Instant::now());
         };
         let work = async {
             let mut items = items.into_iter();
@@ -253,6 +262,23 @@ impl Trial {
 impl fmt::Debug for Trial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Trial").field("seed", &self.seed()).finish_non_exhaustive()
+    }
+}
+
+/// Suspends the test's patience, but not for good if the story drops a storm.
+struct Stormy<'a>(&'a Trial);
+
+impl<'a> Stormy<'a> {
+    fn begin(trial: &'a Trial) -> Self {
+        trial.state().storms += 1;
+        Self(trial)
+    }
+}
+
+impl Drop for Stormy<'_> {
+    fn drop(&mut self) {
+        let mut state = self.0.state();
+        (state.storms, state.calm_since) = (state.storms - 1, Instant::now());
     }
 }
 

@@ -56,6 +56,7 @@ impl<'a> Storm<'a> {
         let (test, mut schedule) = (self.trial.test(), self.trial.state().schedule.fork());
         let has_replicas = !self.trial.state().seats.is_empty();
         let mishaps: Vec<_> = test.mishaps.iter().filter(|mishap| has_replicas || !mishap.needs_replica()).collect();
+        self.trial.state().has_drawn_faults |= !mishaps.is_empty();
         for _ in 0..test.faults {
             // The work begins only when this task next waits, by when an aimed fault is set.
             turns.add_permits(1);
