@@ -8,6 +8,9 @@ use tokio::time::Instant;
 
 use crate::membership::{Generation, Member};
 
+/// A join without an id takes a static member's place. With this one it only learns whether that place is free.
+const NO_MEMBERS_ID: &str = "displaced";
+
 /// What a failed request means for the partitions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
@@ -72,10 +75,10 @@ impl Session {
                 self.succeeded(now);
                 return Verdict::Rejoin;
             }
-            Some(ErrorCode::FENCED_INSTANCE_ID) if self.may_be_displaced_by_itself(now) => {}
-            Some(ErrorCode::FENCED_INSTANCE_ID) => return Verdict::Fenced,
+            Some(ErrorCode::FENCED_INSTANCE_ID) if !self.may_be_displaced_by_itself(now) => return Verdict::Fenced,
+            Some(ErrorCode::FENCED_INSTANCE_ID) if self.member.id.is_empty() => self.member.id = NO_MEMBERS_ID.into(),
             Some(ErrorCode::UNKNOWN_MEMBER_ID) => self.member.id.clear(),
-            Some(ErrorCode::ILLEGAL_GENERATION) => {}
+            Some(ErrorCode::FENCED_INSTANCE_ID | ErrorCode::ILLEGAL_GENERATION) => {}
             _ if now < self.expiry() => return Verdict::Retry,
             _ => {}
         }
