@@ -71,10 +71,14 @@ fn apply(builder: ProducerBuilder, properties: &Properties) -> Result<ProducerBu
 fn check(properties: &Properties) -> Result<(), Error> {
     let find = |setting| property(properties, setting);
     let weak = without_idempotence(properties)?;
-    if let (Some(weak), Some(idempotence)) = (weak, find("enable.idempotence"))
-        && idempotence.boolean()?
-    {
-        return Err(weak.contradicts(idempotence, "idempotence needs acks=all"));
+    match (weak, find("enable.idempotence")) {
+        (Some(acks), Some(idempotence)) if idempotence.boolean()? => {
+            return Err(acks.contradicts(idempotence, "idempotence needs acks=all"));
+        }
+        (Some(acks), None) => acks.warn(
+            "turns idempotence off, so records can be lost or repeated; remove it, or add enable.idempotence=false",
+        ),
+        _ => {}
     }
     if let (Some(wait), Some(timeout)) = (find("linger.ms"), find("delivery.timeout.ms"))
         && linger(wait)? >= delivery_timeout(timeout)?
