@@ -1,11 +1,22 @@
 //! Stopping on SIGTERM and SIGINT.
 
+use std::time::Duration;
+
 use anyhow::{Context, bail};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+/// A signal is seen only once the runtime has been idle, which any wait makes it.
+const SIGNAL_DELAY: Duration = Duration::from_millis(5);
 
 /// Completes when the command should finish what it has in hand.
 pub type Stop = oneshot::Receiver<()>;
+
+/// Whether a signal has come, even one that busy work has left unseen.
+pub async fn is_signalled(stop: &mut Stop) -> bool {
+    timeout(SIGNAL_DELAY, stop).await.is_ok()
+}
 
 /// Runs `work`, whose [`Stop`] completes at the first signal. A second signal drops it.
 pub async fn until_signalled<T>(work: impl AsyncFnOnce(Stop) -> anyhow::Result<T>) -> anyhow::Result<T> {
@@ -26,8 +37,9 @@ pub async fn until_signalled<T>(work: impl AsyncFnOnce(Stop) -> anyhow::Result<T
         next_signal().await;
     };
     tokio::select! {
+        // In this order, or `work` could finish past a signal that has arrived.
         biased;
-        outcome = work(stop) => outcome,
         () = two_signals => bail!("a second signal cut the shutdown short"),
+        outcome = work(stop) => outcome,
     }
 }

@@ -1,7 +1,7 @@
 //! Reads the input on a thread of its own, in chunks of whole lines.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::path::Path;
 use std::{mem, thread};
 
@@ -14,6 +14,7 @@ const READ_SIZE: usize = 256 << 10;
 const CHUNKS_AHEAD: usize = 4;
 /// Brokers take no larger request by default. Without a limit, input that has no line ends would fill the memory.
 const LONGEST_LINE_MIB: usize = 100;
+const UNREADABLE: &str = "could not read the input";
 
 type Chunk = anyhow::Result<Vec<u8>>;
 
@@ -37,13 +38,10 @@ impl Source {
     /// Unless `raw`, a byte order mark is obeyed and removed.
     pub fn start(self, raw: bool) -> Input {
         let progress = self.progress_bar();
-        let mut reader: Box<dyn Read + Send> = Box::new(progress.wrap_read(self.reader));
-        if !raw {
-            reader = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader));
-        }
+        let reader = progress.wrap_read(self.reader);
         let (sender, chunks) = mpsc::channel(CHUNKS_AHEAD);
         thread::spawn(move || {
-            if let Err(error) = read_chunks(reader, &sender) {
+            if let Err(error) = decode(reader, raw).and_then(|reader| read_chunks(reader, &sender)) {
                 drop(sender.blocking_send(Err(error)));
             }
         });
@@ -80,6 +78,15 @@ impl Drop for Input {
     }
 }
 
+/// The decoder waits for more than three bytes, and would hold back a short first line that cannot have a mark.
+fn decode(reader: impl Read + 'static, raw: bool) -> anyhow::Result<Box<dyn Read>> {
+    let mut reader = BufReader::new(reader);
+    if raw || !matches!(reader.fill_buf().context(UNREADABLE)?, [0xef | 0xfe | 0xff, ..]) {
+        return Ok(Box::new(reader));
+    }
+    Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader)))
+}
+
 fn read_chunks(mut reader: impl Read, chunks: &mpsc::Sender<Chunk>) -> anyhow::Result<()> {
     let (mut buffer, mut unfinished) = (vec![0; READ_SIZE], Vec::new());
     loop {
@@ -91,7 +98,7 @@ fn read_chunks(mut reader: impl Read, chunks: &mpsc::Sender<Chunk>) -> anyhow::R
             }
             Ok(length) => &buffer[..length],
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-            Err(error) => return Err(error).context("could not read the input"),
+            Err(error) => return Err(error).context(UNREADABLE),
         };
         let (lines, rest) = fresh.split_at(memchr::memrchr(b'\n', fresh).map_or(0, |end| end + 1));
         if !lines.is_empty() {

@@ -18,7 +18,7 @@ use self::lines::{LineFlags, Parser};
 use crate::connection::Connection;
 use crate::flags::{ProducerFlags, SetIfGiven, duration};
 use crate::output::count;
-use crate::shutdown::{Stop, until_signalled};
+use crate::shutdown::{Stop, is_signalled, until_signalled};
 use crate::{diagnostics, reach};
 
 /// How long a broker gets to create a missing topic by itself. The producer would wait a minute for it.
@@ -135,15 +135,21 @@ impl Feed<'_> {
         loop {
             let chunk = tokio::select! {
                 biased;
-                _ = &mut self.stop => bail!("a signal stopped it after line {}", parser.lines),
+                _ = &mut self.stop => break,
                 Some(failure) = self.failures.recv() => return Err(failure.into()),
                 chunk = self.input.next() => chunk,
             };
-            let Some(chunk) = chunk else { return Ok(()) };
+            let chunk = match chunk {
+                Some(chunk) => chunk,
+                // Ctrl-C also kills the program that writes the input, which must not pass for its end.
+                None if is_signalled(&mut self.stop).await => break,
+                None => return Ok(()),
+            };
             let chunk = chunk.with_context(|| format!("line {}", parser.lines + 1))?;
             let queued = self.queue_chunk(&chunk, &mut parser, &mut send).await;
             queued.with_context(|| format!("line {}", parser.lines))?;
         }
+        bail!("a signal stopped it after line {}", parser.lines)
     }
 
     async fn queue_chunk(

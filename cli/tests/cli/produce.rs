@@ -1,8 +1,12 @@
 //! `semel produce`.
 
+use std::process::Stdio;
+use std::time::Duration;
+
 use semel::ErrorCode;
 use semel::testing::Api;
 use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
 
 use crate::kafka::{Kafka, finish};
 use crate::support::{Site, run, signal, wait_for};
@@ -71,6 +75,16 @@ async fn a_refused_record_ends_the_command_while_its_input_is_open() {
 }
 
 #[tokio::test]
+async fn a_first_line_that_is_shorter_than_a_byte_order_mark_is_sent_at_once() {
+    let kafka = Kafka::start();
+    let mut child = kafka.spawn("produce -t orders");
+
+    child.stdin.as_mut().unwrap().write_all(b"a\n").await.unwrap();
+
+    wait_for("the record", async || (kafka.values("orders") == ["a"]).then_some(())).await;
+}
+
+#[tokio::test]
 async fn a_transaction_writes_all_lines_or_none() {
     let kafka = Kafka::start();
     let arguments = "produce -t orders -p 0 -K : --transaction";
@@ -87,4 +101,29 @@ async fn a_transaction_writes_all_lines_or_none() {
     kafka.pipe("3", "produce -t orders -p 0 -X transactional.id=loader").await.success();
     assert_eq!(kafka.values("orders"), ["1", "2", "3"]);
     assert!(kafka.cluster.transaction("loader").is_some());
+}
+
+#[tokio::test]
+async fn a_signal_that_also_ends_the_input_commits_nothing() {
+    let kafka = Kafka::start();
+    let writes = kafka.cluster.every(Api::Produce).delay_response(Duration::ZERO);
+    let mut writer = Command::new("seq").arg("9999999").stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let input: Stdio = writer.stdout.take().unwrap().try_into().unwrap();
+    let child = kafka.command("produce -t orders --transaction").stdin(input).stderr(Stdio::piped()).spawn().unwrap();
+    writes.struck().await;
+
+    let kill_both = format!("kill {} {}", child.id().unwrap(), writer.id().unwrap());
+    run(Command::new("sh").args(["-c", &kill_both])).await.success();
+
+    finish(child).await.assert_fails(1, "Nothing was committed");
+    assert!(kafka.cluster.committed_records("orders").is_empty());
+}
+
+#[tokio::test]
+async fn fewer_acks_warn_that_idempotence_goes_with_them() {
+    let kafka = Kafka::start();
+    for (settings, warns) in [("acks=1", true), ("acks=1 -X enable.idempotence=false", false), ("acks=all", false)] {
+        let outcome = kafka.pipe("a", &format!("produce -t orders -X {settings}")).await;
+        assert_eq!((outcome.code, outcome.stderr.contains("turns idempotence off")), (Some(0), warns), "{outcome:?}");
+    }
 }
