@@ -75,6 +75,7 @@ impl Consume {
                     left -= portion.messages.len();
                     sink.write(self.format.lines(&portion.messages, sink.is_terminal())?).await?;
                     if self.group.is_some() {
+                        sink.drain().await?;
                         source.consumer.mark_done(portion.offsets())?;
                     }
                 }

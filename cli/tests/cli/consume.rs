@@ -2,7 +2,7 @@
 
 use semel::{Offset, Record, Timestamp, TransactionalProducer};
 use serde_json::json;
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
 use crate::kafka::{Kafka, finish};
 use crate::support::signal;
@@ -112,4 +112,16 @@ async fn a_closed_pipe_ends_it_quietly_even_on_a_quiet_topic() {
 
     let outcome = finish(child).await;
     assert_eq!((first.as_deref(), outcome.code, &*outcome.stderr), (Some("a"), Some(0), ""));
+}
+
+#[tokio::test]
+async fn a_group_does_not_commit_what_was_left_in_a_closed_pipe() {
+    let kafka = Kafka::start();
+    kafka.write_orders(&["first", "second"]).await;
+    let mut child = kafka.spawn("consume -t orders -G audit");
+
+    child.stdout.take().unwrap().read_exact(&mut [0; 2]).await.unwrap();
+
+    finish(child).await.success();
+    assert_eq!(kafka.run("consume -t orders -G audit -e").await.success(), "first\nsecond\n");
 }
