@@ -22,6 +22,8 @@ impl<'a> DeadLetter<'a> {
     }
 
     /// The record as it was before it was set aside, for a topic that has `partitions`.
+    ///
+    /// Its timestamp is new. Under an old one, retention could delete it unread, and Kafka would forget its producer.
     pub fn original(&self, partitions: usize) -> Record<'a> {
         let message = self.message;
         // A record that was set aside twice has each of these twice, and goes back one step.

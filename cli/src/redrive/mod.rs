@@ -65,7 +65,9 @@ impl Redrive {
         self.execute.allows(|| plan.show())?;
         let Some(producer) = producer else { return Ok(()) };
 
-        let (consumer, mut sent) = (self.consumer(&client, &partitions).await?, 0);
+        let (mut consumer, mut sent) = (self.consumer(&client, &partitions).await?, 0);
+        // The stored progress may have expired since it was checked.
+        plan.starts.iter().try_for_each(|(partition, start)| consumer.seek(partition, *start))?;
         let outcome = until_signalled(async |stop| send(&plan, backlog, consumer, producer, stop, &mut sent).await);
         let outcome = outcome.await;
         let sent = count(sent, "dead letter");

@@ -18,6 +18,8 @@ pub struct Plan {
     pub destinations: BTreeMap<String, Destination>,
     /// How many records name no original topic, and where the first is.
     pub foreign: Option<(u64, TopicPartition, Offset)>,
+    /// Where each partition was read from.
+    pub starts: BTreeMap<TopicPartition, Offset>,
     /// The time of the first record to send from each partition.
     firsts: BTreeMap<TopicPartition, Timestamp>,
 }
@@ -32,6 +34,9 @@ pub struct Destination {
 impl Plan {
     pub async fn make(mut backlog: Backlog, mut consumer: Consumer, admin: &Admin) -> anyhow::Result<Self> {
         let mut plan = Self::default();
+        for partition in backlog.unread() {
+            plan.starts.insert(partition.clone(), consumer.position(partition).await?);
+        }
         while !backlog.is_read() {
             backlog.poll(&mut consumer).await?.iter().flat_map(|it| &it.messages).for_each(|message| plan.add(message));
         }

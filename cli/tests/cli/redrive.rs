@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use semel::testing::{Api, StoredRecord};
-use semel::{Failure, Record, WorkerPool};
+use semel::{Failure, Record, Timestamp, WorkerPool};
 
 use crate::kafka::{Kafka, finish, rows};
 use crate::support::wait_for;
@@ -113,4 +113,22 @@ async fn letters_whose_progress_may_have_expired_need_a_starting_point() {
     kafka.run(&format!("{reset} beginning --execute")).await.success();
     kafka.run(REDRIVE).await.success();
     assert_eq!(kafka.values("orders"), ["old"]);
+    let yesterday = Timestamp::from(kafka.cluster.wall_time() - Duration::from_hours(24));
+    assert!(kafka.cluster.committed_records("orders")[0].timestamp > yesterday.as_millis());
+}
+
+#[tokio::test]
+async fn progress_that_expires_during_a_run_repeats_nothing() {
+    let kafka = start();
+    kafka.write([letter("a").partition(0)]).await;
+    kafka.run(REDRIVE).await.success();
+    kafka.write([letter("b").partition(0)]).await;
+    let progress_check = kafka.cluster.next(Api::DescribeConfigs).hold_request();
+    let child = kafka.spawn(REDRIVE);
+    progress_check.struck().await;
+
+    kafka.cluster.client().admin().delete_group("semel-redrive-orders-dlt").await.unwrap();
+    progress_check.release();
+
+    assert!(finish(child).await.success().ends_with("Sent 1 dead letter back.\n"));
 }
