@@ -1,18 +1,62 @@
 //! Connecting so that a cluster which cannot be used is reported at once, and not after a call's minute of retries.
 
-use anyhow::{Context, ensure};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
 use futures::future::select_ok;
+use semel::admin::{BrokerDescription, ClusterDescription};
 use semel::{Admin, Client, TopicPartition};
+use tokio::time::{Instant, sleep_until};
 
 use crate::connection::Connection;
 
+const CONNECT_TIMEOUT_KEY: &str = "socket.connection.setup.timeout.ms";
+/// The library's default.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// One limit for all the steps of reaching a cluster, whose own timeouts would add up.
+pub struct Deadline {
+    started: Instant,
+    patience: Duration,
+}
+
+impl Deadline {
+    /// It leaves time for the later steps after a slow first connection: 14 s in all, by default.
+    pub fn start(connection: &Connection) -> anyhow::Result<Self> {
+        // The client refuses a value that is no number.
+        let millis = connection.properties()?.get(CONNECT_TIMEOUT_KEY).and_then(|text| text.parse::<u32>().ok());
+        let connect_timeout = millis.map_or(CONNECT_TIMEOUT, |millis| Duration::from_millis(millis.into()));
+        Ok(Self { started: Instant::now(), patience: connect_timeout * 7 / 5 })
+    }
+
+    pub async fn describe_cluster(&self, admin: &Admin) -> anyhow::Result<ClusterDescription> {
+        self.limit("the cluster", admin.describe_cluster()).await
+    }
+
+    pub async fn ping(&self, admin: &Admin, broker: &BrokerDescription) -> anyhow::Result<Duration> {
+        self.limit(&format!("broker {}", broker.address), admin.ping(broker.id)).await
+    }
+
+    async fn limit<T>(&self, asked: &str, step: impl Future<Output = Result<T, semel::Error>>) -> anyhow::Result<T> {
+        let Self { started, patience } = *self;
+        tokio::select! {
+            biased;
+            () = sleep_until(started + patience) => {
+                bail!("{asked} has not answered after {patience:.1?} in all; {CONNECT_TIMEOUT_KEY} allows more")
+            }
+            outcome = step => Ok(outcome?),
+        }
+    }
+}
+
 /// A client that has had an answer at a bootstrap address, and at one that a broker advertises.
 pub async fn client(connection: &Connection) -> anyhow::Result<Client> {
+    let deadline = Deadline::start(connection)?;
     let client = connection.client()?.connect().await?;
     let admin = client.admin();
-    let brokers = admin.describe_cluster().await?.brokers;
+    let brokers = deadline.describe_cluster(&admin).await?.brokers;
     ensure!(!brokers.is_empty(), "the cluster lists no live broker");
-    select_ok(brokers.iter().map(|broker| Box::pin(admin.ping(broker.id))))
+    select_ok(brokers.iter().map(|broker| Box::pin(deadline.ping(&admin, broker))))
         .await
         .context("no broker answers at the address that it advertises; `semel doctor` says more")?;
     Ok(client)

@@ -10,10 +10,12 @@ use std::time::Duration;
 use anyhow::ensure;
 use clap::Args;
 
+use self::network::Reached;
 use self::report::Report;
 use crate::connection::Connection;
 use crate::flags::duration;
 use crate::output::count;
+use crate::reach::Deadline;
 use crate::topics;
 
 /// A check that cannot get its answer is skipped, so it need not outlast an outage.
@@ -45,12 +47,16 @@ impl Doctor {
     }
 
     async fn examine(&self, report: &mut Report) -> anyhow::Result<()> {
+        let deadline = Deadline::start(&self.connection)?;
         let client = self.connection.client()?.operation_timeout(OPERATION_TIMEOUT);
         let Some(admin) = network::connect(client, self.connection.properties()?, report).await? else { return Ok(()) };
-        let reaches_all = network::check_addresses(&admin, report).await?;
+        let reached = network::check_addresses(&admin, &deadline, report).await?;
+        if reached == Reached::None {
+            return Ok(());
+        }
         let topics = topics::chosen(&admin, &self.topics).await?;
         replication::check(&admin, &topics, report).await;
-        if reaches_all {
+        if reached == Reached::All {
             readers::check_groups(&admin, &topics, report).await;
             readers::check_transactions(&admin, &topics, self.long_transaction, report).await;
         } else {

@@ -4,6 +4,7 @@ use futures::future::join_all;
 use semel::{Admin, ClientBuilder, ConnectStep, Properties};
 
 use super::report::{Check, Report, Status};
+use crate::reach::Deadline;
 
 const STEPS: [(ConnectStep, &str, &str); 5] = [
     (ConnectStep::Dns, "DNS", "check the spelling of -b, and that this machine is on the cluster's network or VPN"),
@@ -44,9 +45,7 @@ pub async fn connect(
             }
             (ConnectStep::Dns, _) => "a bootstrap address resolves",
             (ConnectStep::Tcp, _) => "its port is open",
-            (ConnectStep::Tls, _) if protocol.ends_with("SSL") => {
-                "the broker's certificate is trusted, and has its name"
-            }
+            (ConnectStep::Tls, _) if protocol.ends_with("SSL") => "the broker's certificate is accepted",
             (ConnectStep::Authentication, _) if protocol.starts_with("SASL") => "the credentials are accepted",
             (ConnectStep::Protocol, _) => "a broker answers",
             _ => "not in use",
@@ -56,13 +55,21 @@ pub async fn connect(
     Ok(outcome.ok().map(|client| client.admin()))
 }
 
-/// Returns whether every broker can be reached.
-pub async fn check_addresses(admin: &Admin, report: &mut Report) -> anyhow::Result<bool> {
-    let cluster = admin.describe_cluster().await?;
+/// Which brokers answer at the addresses that they advertise.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reached {
+    None,
+    Some,
+    All,
+}
+
+pub async fn check_addresses(admin: &Admin, deadline: &Deadline, report: &mut Report) -> anyhow::Result<Reached> {
+    let cluster = deadline.describe_cluster(admin).await?;
     let brokers = &cluster.brokers;
     let ids = Vec::from_iter(brokers.iter().map(|broker| broker.id.to_string())).join(", ");
     report.note(Status::Ok, "cluster", format_args!("{}, with the live brokers {ids}", cluster.id), None);
-    let pings = join_all(brokers.iter().map(|broker| admin.ping(broker.id))).await;
+    let pings = join_all(brokers.iter().map(|broker| deadline.ping(admin, broker))).await;
+    let reaches_any = pings.iter().any(Result::is_ok);
     let faults = Vec::from_iter(brokers.iter().zip(pings).filter_map(|(broker, ping)| {
         let twin = brokers.iter().find(|other| other.id != broker.id && other.address == broker.address);
         let fault = match (ping, twin) {
@@ -71,7 +78,11 @@ pub async fn check_addresses(admin: &Admin, report: &mut Report) -> anyhow::Resu
         };
         Some(format!("id {}: {fault}", broker.id))
     }));
-    let is_sound = faults.is_empty();
+    let reached = match (faults.is_empty(), reaches_any) {
+        (true, _) => Reached::All,
+        (false, true) => Reached::Some,
+        (false, false) => Reached::None,
+    };
     report.judge(&ADVERTISED, faults);
-    Ok(is_sound)
+    Ok(reached)
 }

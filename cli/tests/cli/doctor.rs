@@ -1,5 +1,7 @@
 //! `semel doctor`, and what every command says of a cluster that it cannot reach.
 
+use std::time::Duration;
+
 use futures::future::join_all;
 use semel::testing::{Api, TestCluster};
 use semel::{BrokerId, ErrorCode, NewTopic, Record, TransactionalProducer};
@@ -112,4 +114,32 @@ async fn every_command_reports_a_cluster_that_answers_only_once() {
         outcome.assert_fails(1, "no broker answers at the address that it advertises");
     }))
     .await;
+}
+
+#[tokio::test]
+async fn a_slow_start_leaves_less_time_for_silence_after_it() {
+    let cluster = TestCluster::builder().start();
+    let arguments = format!("-b {} -X socket.connection.setup.timeout.ms=5000", cluster.listen().unwrap());
+    let cases = [("topics", Api::ApiVersions), ("doctor", Api::ApiVersions), ("groups", Api::Metadata)];
+
+    join_all(cases.map(async |(command, silent)| {
+        cluster.every(silent).client_id(command).after(1).hold_request();
+        cluster.next(Api::Metadata).client_id(command).delay_response(Duration::from_millis(2100));
+        let outcome = run(&mut semel(&format!("{command} {arguments} --client-id {command}"))).await;
+        let said = format!("{}{}", outcome.stdout, outcome.stderr);
+        assert!(outcome.code == Some(1) && said.contains("has not answered after 7.0s in all"), "{outcome:?}");
+    }))
+    .await;
+}
+
+#[tokio::test]
+async fn a_refusal_is_named_before_an_address_that_is_down() {
+    let (cluster, (_closed, port)) = (TestCluster::builder().start(), closed_port());
+    let broker = cluster.listen().unwrap();
+    let login = "-X security.protocol=SASL_PLAINTEXT -X sasl.mechanism=PLAIN -X sasl.username=a -X sasl.password=b";
+
+    let outcome = run(&mut semel(&format!("topics -b 127.0.0.1:{port},{broker} {login}"))).await;
+
+    outcome.assert_fails(1, &format!("error: it has no SASL: broker {broker}"));
+    outcome.assert_fails(1, &format!("; broker 127.0.0.1:{port}: "));
 }

@@ -1,5 +1,6 @@
 //! Finds any broker that answers.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -8,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Cluster;
 use crate::connection::Connection;
-use crate::error::{Error, ErrorKind};
+use crate::error::{ConnectStep, Error, ErrorKind};
 
 /// How long one address has to itself. A silent one must not use up the deadline of those after it.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -37,10 +38,15 @@ pub(super) async fn reach_any(cluster: &Cluster, deadline: Instant) -> Result<Co
             () = sleep(head_start), if untried.len() > 0 => {}
         }
     }
-    let mut reasons: Vec<_> = failures.iter().map(Error::to_string).collect();
-    reasons.sort();
-    let message = format!("no broker could be reached: {}", reasons.join("; "));
-    // A broker that is down must not hide that the others refuse the client.
-    let telling = failures.iter().max_by_key(|error| (error.kind() != ErrorKind::Unavailable, error.connect_step()));
-    Err(telling.expect("there is a bootstrap address").standing_for(message))
+    Err(summarize(failures))
+}
+
+/// Leads with the most telling failure. A broker that is down must not hide that the others refuse the client.
+fn summarize(mut failures: Vec<Error>) -> Error {
+    let is_refusal = |error: &Error| error.kind() != ErrorKind::Unavailable;
+    failures.sort_by_cached_key(|error| (Reverse((is_refusal(error), error.connect_step())), error.to_string()));
+    let telling = failures.first().expect("there is a bootstrap address");
+    let was_reached = is_refusal(telling) || telling.connect_step() == Some(ConnectStep::Authentication);
+    let reasons = Vec::from_iter(failures.iter().map(Error::to_string)).join("; ");
+    telling.standing_for(if was_reached { reasons } else { format!("no broker could be reached: {reasons}") })
 }
