@@ -57,7 +57,7 @@ fn a_pipeline_sets_a_bad_payload_aside_and_goes_on_with_its_key() {
 
         let handler = move |order| std::future::ready(double(order));
         let pipeline = shop.pipeline(|pipeline| pipeline.dead_letters_after(5), handler);
-        shop.caught_up().await;
+        shop.has_committed(3).await;
         pipeline.stop().await.unwrap();
 
         assert_eq!(values(&kafka.read_committed(&shop.invoices).await), ["2", "6"]);

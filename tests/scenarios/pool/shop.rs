@@ -221,9 +221,20 @@ impl Shop {
 
     /// Waits until the group's offsets have passed every order.
     pub async fn caught_up(&self) {
-        while self.committed().await.iter().map(|(offset, _)| offset.0).sum::<i64>() < self.placed.len() as i64 {
+        while self.committed_count().await < self.placed.len() {
             sleep(millis(200)).await;
         }
+    }
+
+    /// Like [`caught_up`](Self::caught_up), for records that were not placed through the shop.
+    pub async fn has_committed(&self, count: usize) {
+        while self.committed_count().await < count {
+            sleep(millis(200)).await;
+        }
+    }
+
+    async fn committed_count(&self) -> usize {
+        self.committed().await.iter().map(|(offset, _)| offset.0 as usize).sum()
     }
 
     /// The committed invoices.

@@ -21,7 +21,7 @@ async fn headers_of_outputs(kafka: &Kafka, configure: fn(Pipeline) -> Pipeline) 
         ready(Ok(outputs.map(|output| output.partition(0)).into()))
     };
     let pipeline = shop.pipeline(configure, handler);
-    shop.caught_up().await;
+    shop.has_committed(1).await;
     pipeline.stop().await.unwrap();
 
     let show =
