@@ -9,6 +9,12 @@ fn each_order_is_billed_once_and_each_commit_tells_the_truth() {
     examine("transactions", test(), (60, 6, &[Mishap::Shutdown]), story);
 }
 
+/// In this seed a follower freezes for longer than its session, and joins again before the coordinator has noticed.
+#[test]
+fn work_from_before_a_loss_does_not_commit_when_the_partition_comes_back() {
+    test().seeds(360..361).without([Mishap::Shutdown]).run(async |trial| story(trial, Tally::default()).await);
+}
+
 pub fn test() -> CrashTest {
     on_each_release(brokers().topic("orders", PARTITIONS).topic("invoices", PARTITIONS))
 }

@@ -18,7 +18,7 @@ use super::Assignor;
 pub(super) struct Subscription {
     pub topics: BTreeSet<String>,
     pub owned: Vec<TopicPartition>,
-    /// The generation in which the member had what it owns, or -1.
+    /// The member's latest generation, in which it had what it owns, or -1.
     pub generation: i32,
 }
 

@@ -56,7 +56,7 @@ impl ClassicMember<'_> {
     /// Also returns the partitions that it claimed.
     async fn join(&mut self, cause: Cause) -> Result<(JoinGroupResponse, Vec<TopicPartition>), Error> {
         loop {
-            let generation = self.session.member.generation.0;
+            let generation = self.session.latest_generation.0;
             let subscription = Subscription { topics: self.topics.clone(), owned: self.seat.claim(), generation };
             let (request, terms) = (self.join_request(&subscription, cause)?, self.held_terms());
             // A member that cannot even connect has sent nothing.
@@ -75,6 +75,7 @@ impl ClassicMember<'_> {
             }
             verdict?;
             (member.id, member.generation) = (response.member_id.clone(), Generation(response.generation_id));
+            self.session.latest_generation = member.generation;
             self.session.heard(Instant::now());
             return Ok((response, subscription.owned));
         }

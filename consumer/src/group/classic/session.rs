@@ -28,6 +28,9 @@ pub(super) enum Verdict {
 pub(super) struct Session {
     /// Has the generation of the last join, even if its assignment never came: the claims made in it still stand.
     pub member: Member,
+    /// The last generation under this member id, which each join reports, also after a loss. A coordinator answers a
+    /// join that equals the one before with the same generation, in which work from before the loss could still commit.
+    pub latest_generation: Generation,
     /// Joins without a member id that got no answer. One that arrives late takes a static member's place.
     pub stray_joins: usize,
     timeout: Duration,
@@ -44,6 +47,7 @@ impl Session {
     pub fn new(timeout: Duration, rebalance_timeout: Duration, patience: Duration, now: Instant) -> Self {
         Self {
             member: Member::OUTSIDER,
+            latest_generation: Generation::NONE,
             stray_joins: 0,
             timeout,
             rebalance_timeout,
@@ -77,7 +81,10 @@ impl Session {
             }
             Some(ErrorCode::FENCED_INSTANCE_ID) if !self.may_be_displaced_by_itself(now) => return Verdict::Fenced,
             Some(ErrorCode::FENCED_INSTANCE_ID) if self.member.id.is_empty() => self.member.id = NO_MEMBERS_ID.into(),
-            Some(ErrorCode::UNKNOWN_MEMBER_ID) => self.member.id.clear(),
+            Some(ErrorCode::UNKNOWN_MEMBER_ID) => {
+                self.member.id.clear();
+                self.latest_generation = Generation::NONE;
+            }
             Some(ErrorCode::FENCED_INSTANCE_ID | ErrorCode::ILLEGAL_GENERATION) => {}
             _ if now < self.expiry() => return Verdict::Retry,
             _ => {}
