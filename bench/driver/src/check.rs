@@ -1,0 +1,70 @@
+//! That every record arrived, once.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use contract::Corpus;
+use semel::Message;
+use semel::admin::OffsetAt;
+use tokio::time::timeout;
+
+use crate::site::{Site, Topic};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Which of the records that are numbered from 0 have been seen.
+pub struct Roll {
+    seen: Vec<bool>,
+    missing: u64,
+}
+
+impl Roll {
+    pub fn of(records: u64) -> Self {
+        Self { seen: vec![false; records as usize], missing: records }
+    }
+
+    /// `None` stands for a record that is none of those sent.
+    pub fn tick(&mut self, number: Option<u64>) -> Result<()> {
+        let (number, seen) =
+            number.and_then(|n| Some((n, self.seen.get_mut(n as usize)?))).context("a record is damaged")?;
+        ensure!(!std::mem::replace(seen, true), "record {number} arrived twice");
+        self.missing -= 1;
+        Ok(())
+    }
+
+    pub fn close(self) -> Result<()> {
+        ensure!(self.missing == 0, "{} of {} records are missing", self.missing, self.seen.len());
+        Ok(())
+    }
+}
+
+/// The number in a record's key, if its value is the one that goes with it.
+pub fn number_of(message: &Message, corpus: &Corpus) -> Option<u64> {
+    let number = u64::from_be_bytes(message.key()?.try_into().ok()?);
+    (message.value()? == corpus.value(number)).then_some(number)
+}
+
+/// Reads what is committed, to the end of the topic.
+pub async fn read_back(
+    site: &Site,
+    topic: &Topic,
+    records: u64,
+    number: impl Fn(&Message) -> Option<u64>,
+) -> Result<()> {
+    let mut roll = Roll::of(records);
+    let read = async {
+        let mut reader = site.reader(topic).await?;
+        let ends = site.client.admin().offsets(topic.partitions(), OffsetAt::End).await?;
+        for (partition, end) in &ends {
+            while reader.position(partition).await? < *end {
+                // A transaction's marker moves the position and yields no record.
+                if let Ok(batch) = timeout(Duration::from_millis(20), reader.recv_batch()).await {
+                    batch?.iter().try_for_each(|message| roll.tick(number(message)))?;
+                }
+            }
+        }
+        anyhow::Ok(())
+    };
+    timeout(PATIENCE, read).await.context("the output cannot be read to its end: is a transaction open?")??;
+    roll.close()
+}

@@ -1,0 +1,153 @@
+//! What is measured, and the targets.
+
+use self::Kind::{Consume, ConsumeCommand, Idle, Latency, OneByOne, Produce, ProduceCommand, Transactions};
+use crate::contender::{CONTENDERS, FLOOR, KCAT, SEMEL};
+
+pub struct Row {
+    pub name: &'static str,
+    pub title: &'static str,
+    pub kind: Kind,
+    pub records: u64,
+    /// The size of a value.
+    pub size: usize,
+    pub codec: &'static str,
+    pub linger_ms: u32,
+    pub partitions: i32,
+    /// After how many records the input's keys repeat.
+    pub keys: u64,
+    pub uses_tls: bool,
+    /// What only Semel's contender is told.
+    pub extras: &'static [&'static str],
+    pub most_rounds: u32,
+    pub warms_broker: bool,
+    pub target: Target,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Produce,
+    OneByOne,
+    Transactions,
+    Consume,
+    Copy,
+    /// A copy whose input trickles in.
+    Latency,
+    Idle,
+    ProduceCommand,
+    ConsumeCommand,
+}
+
+/// A `rate` is the least ratio that meets the target, and a `cpu` the highest.
+#[derive(Clone, Copy)]
+pub enum Target {
+    /// Against the best peer of this row in each figure. Peak memory must be no higher than the leanest one's.
+    Peers { rate: Option<f64>, cpu: Option<f64> },
+    /// Only Semel runs this row, and must be as fast as this peer in that row, and as lean as any.
+    Peer { name: &'static str, row: &'static str },
+    /// Only Semel runs this row, and is compared with itself in that one.
+    Itself { row: &'static str, cpu: Option<f64> },
+    /// Only Semel runs this row, and may wake this often in a second.
+    WakeUps(f64),
+    /// Only Semel runs this row, for the record.
+    Alone,
+    /// All run this row, for the record.
+    Open,
+}
+
+impl Row {
+    pub fn contenders(&self) -> &'static [&'static str] {
+        let [clients @ .., KCAT] = &CONTENDERS else { unreachable!("kcat is the last contender") };
+        let [libraries @ .., FLOOR] = clients else { unreachable!("the floor follows the libraries") };
+        match (self.kind, self.target) {
+            (Kind::ProduceCommand | Kind::ConsumeCommand, _) => &[SEMEL, KCAT],
+            (Kind::Produce | Kind::OneByOne | Kind::Consume, Target::Peers { .. }) if self.codec == "none" => clients,
+            (_, Target::Peers { .. } | Target::Open) => libraries,
+            _ => &[SEMEL],
+        }
+    }
+}
+
+const fn row(name: &'static str, title: &'static str, kind: Kind, records: u64, target: Target) -> Row {
+    Row {
+        name,
+        title,
+        kind,
+        records,
+        size: 100,
+        codec: "none",
+        linger_ms: 5,
+        partitions: contract::PARTITIONS,
+        keys: u64::MAX,
+        uses_tls: false,
+        extras: &[],
+        most_rounds: u32::MAX,
+        warms_broker: matches!(target, Target::Peers { .. }) && !matches!(kind, ProduceCommand | ConsumeCommand),
+        target,
+    }
+}
+
+const fn idle(name: &'static str, title: &'static str, extras: &'static [&'static str], wake_ups: f64) -> Row {
+    Row { extras, most_rounds: 1, ..row(name, title, Idle, 600, Target::WakeUps(wake_ups)) }
+}
+
+const fn peers(rate: f64, cpu: f64) -> Target {
+    Target::Peers { rate: Some(rate), cpu: Some(cpu) }
+}
+
+const fn faster(rate: f64) -> Target {
+    Target::Peers { rate: Some(rate), cpu: None }
+}
+
+const fn cheaper(cpu: f64) -> Target {
+    Target::Peers { rate: None, cpu: Some(cpu) }
+}
+
+const fn growth(row: &'static str) -> Target {
+    Target::Itself { row, cpu: Some(1.5) }
+}
+
+const fn beside(row: &'static str) -> Target {
+    Target::Itself { row, cpu: None }
+}
+
+const MILLION: u64 = 1_000_000;
+const PER_RECORD: &[&str] = &["handler=record"];
+/// A fetch is answered every 500 ms, and a heartbeat is due every 3 s. That wakes the client for its answer, and up to
+/// three times for its timer, which passes through the levels of tokio's wheel.
+const MEMBER_WAKE_UPS: f64 = 2.0 + 4.0 / 3.0;
+/// The timer that ends the measurement.
+const PRODUCER_WAKE_UPS: f64 = 0.3;
+
+#[rustfmt::skip]
+pub const ROWS: &[Row] = &[
+    row("produce", "Produce 100 B", Produce, 2_500_000, peers(1.4, 1.0 / 3.0)),
+    Row { codec: "lz4", ..row("produce-lz4", "Produce 100 B, lz4", Produce, 2 * MILLION, peers(1.3, 0.5)) },
+    Row { codec: "zstd", ..row("produce-zstd", "Produce 100 B, zstd", Produce, MILLION, peers(1.3, 0.6)) },
+    Row { size: 1000, ..row("produce-1000", "Produce 1,000 B", Produce, 600_000, peers(1.0, 0.5)) },
+    row("consume", "Consume 100 B", Consume, 6 * MILLION, peers(2.0, 0.4)),
+    Row { codec: "lz4", ..row("consume-lz4", "Consume 100 B, lz4", Consume, 5 * MILLION, peers(1.5, 0.6)) },
+    Row { linger_ms: 0, ..row("one-by-one", "One record at a time", OneByOne, 8000, faster(1.0)) },
+    row("transactions", "Transactions of 100 records", Transactions, 30_000, faster(1.0)),
+    row("copy", "Exactly-once copy, in batches", Kind::Copy, 1_500_000, faster(1.5)),
+    Row { extras: PER_RECORD, ..row("copy-per-record", "Exactly-once copy, per record in key order", Kind::Copy, 1_500_000,
+        Target::Peer { name: "rdkafka", row: "copy" }) },
+    Row { most_rounds: 1, ..row("latency", "Copy of 1,000 records/s, in batches", Latency, 4000, Target::Open) },
+    Row { most_rounds: 1, extras: PER_RECORD,
+        ..row("latency-per-record", "Copy of 1,000 records/s, per record", Latency, 4000, Target::Alone) },
+    row("cli-produce", "`semel produce`, a million lines", ProduceCommand, MILLION, cheaper(1.0 / 3.0)),
+    row("cli-consume", "`semel consume`, a million lines", ConsumeCommand, MILLION, cheaper(0.25)),
+    Row { partitions: 600, ..row("produce-600", "Produce to 600 partitions", Produce, 2_500_000, growth("produce")) },
+    Row { partitions: 600, ..row("consume-600", "Consume 600 partitions", Consume, 6 * MILLION, growth("consume")) },
+    Row { extras: &["tasks=1", "workers=2"], ..row("tasks-1", "Produce from 1 task, on 2 threads", Produce, 2_500_000, Target::Alone) },
+    Row { extras: &["tasks=200", "workers=2"], ..row("tasks-200", "Produce from 200 tasks, on 2 threads", Produce, 2_500_000, growth("tasks-1")) },
+    Row { keys: 1000, extras: PER_RECORD, ..row("pool-1000", "Worker pool, 1,000 keys", Consume, 2 * MILLION, Target::Alone) },
+    Row { keys: MILLION, extras: PER_RECORD,
+        ..row("pool-million", "Worker pool, a million keys", Consume, 2 * MILLION, growth("pool-1000")) },
+    Row { linger_ms: 0, ..row("no-linger", "Produce with no linger and no codec", Produce, 2_500_000, beside("produce-zstd")) },
+    Row { uses_tls: true, ..row("produce-tls", "Produce 100 B over TLS", Produce, 2_500_000, beside("produce")) },
+    Row { uses_tls: true, ..row("consume-tls", "Consume 100 B over TLS", Consume, 6 * MILLION, beside("consume")) },
+    idle("idle-producer", "Idle producer", &["idle=producer"], PRODUCER_WAKE_UPS),
+    idle("idle-consumer", "Idle consumer in a group", &["idle=consumer"], MEMBER_WAKE_UPS),
+    idle("idle-pool", "Idle worker pool", &["idle=pool"], MEMBER_WAKE_UPS),
+    idle("idle-pipeline", "Idle pipeline", &["idle=pipeline"], MEMBER_WAKE_UPS),
+];

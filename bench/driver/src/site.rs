@@ -1,0 +1,92 @@
+//! The broker, its topics, and the files that contenders read.
+
+use std::cell::Cell;
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use semel::{Client, Consumer, NewTopic, TopicPartition};
+
+use crate::Options;
+
+pub struct Site {
+    pub options: Options,
+    pub bootstrap: String,
+    pub client: Client,
+    /// The folder of this program, and of the contenders.
+    pub programs: PathBuf,
+    scratch: PathBuf,
+    names: Cell<u32>,
+}
+
+pub struct Topic {
+    pub name: String,
+    partitions: i32,
+}
+
+impl Topic {
+    pub fn partitions(&self) -> impl Iterator<Item = TopicPartition> {
+        (0..self.partitions).map(|partition| TopicPartition::new(&*self.name, partition))
+    }
+}
+
+impl Site {
+    pub async fn open(options: Options) -> Result<Self> {
+        let bootstrap = options.bootstrap.clone().context("--bootstrap is missing")?;
+        let client = Client::connect(&bootstrap).await?;
+        let programs = std::env::current_exe()?.parent().context("this program has no folder")?.to_owned();
+        let scratch = std::env::temp_dir().join(format!("semel-driver-{}", std::process::id()));
+        fs::create_dir(&scratch).with_context(|| format!("cannot create {}", scratch.display()))?;
+        Ok(Self { options, bootstrap, client, programs, scratch, names: Cell::new(0) })
+    }
+
+    /// A name that no other topic, group or transactional id has.
+    pub fn new_name(&self) -> String {
+        format!("bench-{}-{}", std::process::id(), self.names.replace(self.names.get() + 1))
+    }
+
+    pub fn file(&self, name: &str) -> String {
+        self.scratch.join(name).display().to_string()
+    }
+
+    pub async fn create_topic(&self, partitions: i32) -> Result<Topic> {
+        let topic = Topic { name: self.new_name(), partitions };
+        self.client.admin().create_topic(NewTopic::new(&topic.name).partitions(partitions)).await?;
+        // A leader is named before it has opened its logs, and answers this only once it has.
+        self.client.admin().offsets(topic.partitions(), semel::admin::OffsetAt::End).await?;
+        Ok(topic)
+    }
+
+    pub async fn delete(&self, topics: impl IntoIterator<Item = Topic>) -> Result<()> {
+        for topic in topics {
+            self.client.admin().delete_topic(&topic.name).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn reader(&self, topic: &Topic) -> Result<Consumer> {
+        Ok(Consumer::builder(&self.client).assign(topic.partitions()).build().await?)
+    }
+
+    /// The size of the topic's segments, if the broker's folder is known.
+    pub fn stored_bytes(&self, topic: &Topic) -> Result<Option<u64>> {
+        let Some(logs) = &self.options.log_dir else { return Ok(None) };
+        let mut bytes = 0;
+        for partition in 0..topic.partitions {
+            let folder = logs.join(format!("{}-{partition}", topic.name));
+            for file in fs::read_dir(&folder).with_context(|| format!("cannot list {}", folder.display()))? {
+                let path = file?.path();
+                if path.extension().is_some_and(|extension| extension == "log") {
+                    bytes += path.metadata()?.len();
+                }
+            }
+        }
+        Ok(Some(bytes))
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        drop(fs::remove_dir_all(&self.scratch));
+    }
+}

@@ -1,0 +1,25 @@
+//! The least that a client could spend: one blocking socket to one broker, with no retries, codecs or transactions.
+
+mod consume;
+mod produce;
+mod socket;
+
+use anyhow::Result;
+use contract::{Codec, Job, Workload};
+
+use crate::socket::Socket;
+
+/// The bytes of a record batch before its first record.
+const HEADER: usize = 61;
+/// Where the bytes that the batch's CRC covers begin. The CRC stands just before them.
+const CHECKED_FROM: usize = 21;
+
+fn main() -> Result<()> {
+    let job = Job::from_args()?;
+    let run = match (job.workload, job.codec) {
+        (Workload::Produce | Workload::OneByOne, Codec::None) => produce::run,
+        (Workload::Consume, Codec::None) => consume::run,
+        _ => contract::unsupported(),
+    };
+    job.passes.iter().try_for_each(|pass| run(Socket::connect(&job.bootstrap)?, &job, pass))
+}

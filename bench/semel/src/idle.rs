@@ -1,0 +1,52 @@
+//! A component that has done a little work, and then has none.
+
+use std::future::pending;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use contract::{Job, Pass, Tally};
+use semel::{Client, Consumer, Message, Producer, Record, WorkerPool};
+use tokio::time::sleep;
+
+use crate::reading::pipeline;
+
+/// Long enough to join a group, and to handle and commit what the topic holds.
+const SETTLING: Duration = Duration::from_secs(2);
+const RESTING: Duration = Duration::from_secs(12);
+
+pub async fn rest(client: &Client, job: &Job, pass: &'static Pass, component: &str) -> Result<()> {
+    let watch = async {
+        sleep(SETTLING).await;
+        pass.ready()?;
+        sleep(RESTING).await;
+        Ok(pass.done(Tally::default())?)
+    };
+    tokio::select! {
+        watched = watch => watched,
+        ended = keep_alive(client, job, pass, component) => ended,
+    }
+}
+
+async fn keep_alive(client: &Client, job: &Job, pass: &'static Pass, component: &str) -> Result<()> {
+    let member = Consumer::builder(client).group(&pass.id).subscribe([&pass.topic]);
+    match component {
+        "producer" => {
+            let producer = Producer::builder(client).build().await?;
+            producer.send(Record::to(&pass.output_topic).value("the only one")).await?.await?;
+            pending().await
+        }
+        "consumer" => {
+            let mut consumer = member.build().await?;
+            loop {
+                consumer.recv_batch().await?;
+            }
+        }
+        "pool" => WorkerPool::new(member.build().await?).run(|_| async { Ok(()) }, pending::<()>()).await?,
+        "pipeline" => {
+            let copy = move |message: Message| async move { Ok(vec![message.to_record(&pass.output_topic)]) };
+            pipeline(client, job, pass).run(copy, pending::<()>()).await?;
+        }
+        _ => bail!("idle={component} is not producer, consumer, pool or pipeline"),
+    }
+    bail!("the {component} has ended")
+}

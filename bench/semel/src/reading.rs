@@ -1,0 +1,88 @@
+//! The workloads that consume.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use anyhow::Result;
+use contract::{Job, PARTITIONS, Pass, Tally};
+use semel::{Batch, Client, Consumer, Message, Pipeline, TopicPartition, WorkerPool};
+use tokio::sync::Notify;
+
+use crate::configure;
+
+pub async fn consume(client: &Client, job: &Job, pass: &Pass) -> Result<()> {
+    let partitions = (0..job.extra("partitions")?.unwrap_or(PARTITIONS)).map(|n| TopicPartition::new(&*pass.topic, n));
+    pass.ready()?;
+    let mut consumer = Consumer::builder(client).assign(partitions).build().await?;
+    let mut tally = Tally::default();
+    while tally.count < pass.records {
+        for message in &consumer.recv_batch().await? {
+            tally.add(message.key().unwrap_or_default(), message.value().unwrap_or_default());
+        }
+    }
+    Ok(pass.done(tally)?)
+}
+
+pub async fn pool(client: &Client, pass: &Pass) -> Result<()> {
+    let progress = Progress::towards(pass.records);
+    let handler = move |message: Message| async move {
+        let mut tally = Tally::default();
+        tally.add(message.key().unwrap_or_default(), message.value().unwrap_or_default());
+        progress.sum.fetch_add(tally.sum, Relaxed);
+        progress.advance(1);
+        Ok(())
+    };
+    pass.ready()?;
+    let consumer = Consumer::builder(client).group(&pass.id).subscribe([&pass.topic]).build().await?;
+    WorkerPool::new(consumer).run(handler, progress.end.notified()).await?;
+    Ok(pass.done(progress.tally())?)
+}
+
+pub async fn copy_batches(client: &Client, job: &Job, pass: &'static Pass) -> Result<()> {
+    let progress = Progress::towards(pass.records);
+    let handler = move |batch: Batch| async move {
+        progress.advance(batch.len() as u64);
+        Ok(batch.iter().map(|message| message.to_record(&pass.output_topic)).collect())
+    };
+    pass.ready()?;
+    pipeline(client, job, pass).run_batches(handler, progress.end.notified()).await?;
+    Ok(pass.done(progress.tally())?)
+}
+
+pub async fn copy_records(client: &Client, job: &Job, pass: &'static Pass) -> Result<()> {
+    let progress = Progress::towards(pass.records);
+    let handler = move |message: Message| async move {
+        progress.advance(1);
+        Ok(vec![message.to_record(&pass.output_topic)])
+    };
+    pass.ready()?;
+    pipeline(client, job, pass).run(handler, progress.end.notified()).await?;
+    Ok(pass.done(progress.tally())?)
+}
+
+pub fn pipeline(client: &Client, job: &Job, pass: &Pass) -> Pipeline {
+    Pipeline::new(client, &pass.id).input([&pass.topic]).producer(|producer| configure(producer, job))
+}
+
+/// Shuts a runner down when its handlers have seen every record. The runner then makes its last commit.
+struct Progress {
+    goal: u64,
+    count: AtomicU64,
+    sum: AtomicU64,
+    end: Notify,
+}
+
+impl Progress {
+    fn towards(goal: u64) -> &'static Self {
+        Box::leak(Box::new(Self { goal, count: AtomicU64::new(0), sum: AtomicU64::new(0), end: Notify::new() }))
+    }
+
+    fn advance(&self, records: u64) {
+        if self.count.fetch_add(records, Relaxed) + records >= self.goal {
+            self.end.notify_one();
+        }
+    }
+
+    fn tally(&self) -> Tally {
+        Tally { count: self.count.load(Relaxed), sum: self.sum.load(Relaxed) }
+    }
+}
