@@ -168,7 +168,7 @@ impl<'a> Heat<'a> {
         let codec = if self.row.codec == "lz4" { Compression::Lz4 } else { Compression::None };
         let producer = Producer::builder(&self.site.client).compression(codec).build().await?;
         for (key, value) in self.input(records) {
-            producer.send(Record::to(&topic.name).key(&key).value(value)).await?;
+            producer.send(Record::to(&topic.name).key(key).value(value)).await?;
         }
         producer.close().await?;
         Ok(topic)

@@ -14,7 +14,7 @@ pub async fn produce(client: &Client, job: &'static Job, pass: &'static Pass) ->
     match tasks {
         None => {
             for (key, value) in job.corpus.records(pass.records) {
-                producer.send(Record::to(&pass.topic).key(&key).value(value)).await?;
+                producer.send(Record::to(&pass.topic).key(key).value(value)).await?;
             }
         }
         Some(tasks) => {
@@ -29,7 +29,7 @@ pub async fn produce(client: &Client, job: &'static Job, pass: &'static Pass) ->
 
 async fn send_share(producer: Producer, job: &Job, pass: &Pass, task: u64, tasks: u64) -> Result<(), Error> {
     for index in pass.records * task / tasks..pass.records * (task + 1) / tasks {
-        producer.send(Record::to(&pass.topic).key(&index.to_be_bytes()).value(job.corpus.value(index))).await?;
+        producer.send(Record::to(&pass.topic).key(index.to_be_bytes()).value(job.corpus.value(index))).await?;
     }
     Ok(())
 }
@@ -38,7 +38,7 @@ pub async fn one_by_one(client: &Client, job: &Job, pass: &Pass) -> Result<()> {
     let producer = configure(Producer::builder(client), job).build().await?;
     pass.ready()?;
     for (key, value) in job.corpus.records(pass.records) {
-        producer.send(Record::to(&pass.topic).key(&key).value(value)).await?.await?;
+        producer.send(Record::to(&pass.topic).key(key).value(value)).await?.await?;
     }
     Ok(pass.done(Tally::sent(pass.records))?)
 }
@@ -51,7 +51,7 @@ pub async fn transactions(client: &Client, job: &Job, pass: &Pass) -> Result<()>
     while records.peek().is_some() {
         let mut transaction = producer.begin().await?;
         for (key, value) in records.by_ref().take(job.per_transaction as usize) {
-            transaction.send(Record::to(&pass.topic).key(&key).value(value)).await?;
+            transaction.send(Record::to(&pass.topic).key(key).value(value)).await?;
         }
         transaction.commit().await?;
     }
