@@ -19,6 +19,7 @@ impl Timestamp {
 }
 
 impl From<SystemTime> for Timestamp {
+    #[inline]
     fn from(time: SystemTime) -> Self {
         let millis = |span: Duration| i64::try_from(span.as_millis()).unwrap_or(i64::MAX);
         Self(time.duration_since(UNIX_EPOCH).map_or_else(|earlier| -millis(earlier.duration()), millis))

@@ -1,11 +1,12 @@
 //! A batch, from its first record to its bytes on the wire.
 
+use std::borrow::Cow;
 use std::mem;
 
 use bytes::Bytes;
 use semel_client::internal::{ErrorExt, record_parts};
-use semel_client::{Error, ErrorKind, Record, Timestamp, TopicPartition};
-use semel_protocol::batch::{BatchHeader, HEADER_LEN, RecordCursor, RecordFields, framed_len};
+use semel_client::{Error, ErrorKind, Payload, Record, Timestamp, TopicPartition};
+use semel_protocol::batch::{BatchHeader, HEADER_LEN, RecordCursor, RecordFields, deltas_len, framed_len};
 use semel_protocol::codec::{Compression, Compressor, Decompressor};
 use semel_protocol::{ProducerEpoch, ProducerId, Sequence};
 use tokio::time::Instant;
@@ -39,22 +40,43 @@ pub(crate) struct Stamp {
     pub sequence: Sequence,
 }
 
-/// A record's fields as they would be encoded at some place in a batch.
-#[inline]
-fn fields<'a>(
-    record: &'a Record<'_>,
-    offset_delta: i32,
-    timestamp_delta: i64,
-) -> RecordFields<'a, impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone> {
-    let parts = record_parts(record);
-    let headers = parts.headers.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes()));
-    RecordFields { offset_delta, timestamp_delta, key: parts.key.as_bytes(), value: parts.value.as_bytes(), headers }
+/// A record, measured once for any place in a batch.
+pub(crate) struct Content<'a> {
+    key: Option<&'a [u8]>,
+    value: Option<&'a [u8]>,
+    headers: &'a [(Cow<'a, str>, Payload<'a>)],
+    len: usize,
 }
 
-/// The size of a batch that holds this record alone.
-#[inline]
-pub(crate) fn size_alone(record: &Record<'_>) -> usize {
-    HEADER_LEN + framed_len(fields(record, 0, 0).body_len())
+impl<'a> Content<'a> {
+    #[inline(always)]
+    pub fn of(record: &'a Record<'a>) -> Self {
+        let parts = record_parts(record);
+        let content =
+            Self { key: parts.key.as_bytes(), value: parts.value.as_bytes(), headers: &parts.headers, len: 0 };
+        Self { len: content.fields(0, 0).content_len(), ..content }
+    }
+
+    #[inline]
+    pub fn key(&self) -> Option<&'a [u8]> {
+        self.key
+    }
+
+    /// The size of a batch that holds this record alone.
+    #[inline]
+    pub fn size_alone(&self) -> usize {
+        HEADER_LEN + framed_len(deltas_len(0, 0) + self.len)
+    }
+
+    #[inline]
+    fn fields(
+        &self,
+        offset_delta: i32,
+        timestamp_delta: i64,
+    ) -> RecordFields<'a, impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone + use<'a>> {
+        let headers = self.headers.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes()));
+        RecordFields { offset_delta, timestamp_delta, key: self.key, value: self.value, headers }
+    }
 }
 
 /// A batch that records can still join.
@@ -84,19 +106,28 @@ impl OpenBatch {
         }
     }
 
-    /// Appends the record if the buffer has room for it within `limit`. Otherwise returns the size it would take.
+    /// The size that the batch would have with one more record.
     #[inline]
-    pub fn push(&mut self, record: &Record<'_>, timestamp: Timestamp, limit: usize) -> Result<Delivery, usize> {
-        let fields = fields(record, self.record_count, timestamp.as_millis() - self.base_timestamp);
-        let body_len = fields.body_len();
-        let size = self.buffer.len() + framed_len(body_len);
-        if size > limit.min(self.buffer.capacity()) {
-            return Err(size);
-        }
-        fields.write(body_len, &mut self.buffer);
+    pub fn size_with(&self, content: &Content<'_>, timestamp: Timestamp) -> usize {
+        self.buffer.len() + framed_len(self.body_len(content, timestamp))
+    }
+
+    /// The buffer must have room for [`size_with`](Self::size_with), or it outgrows what was reserved for it.
+    #[inline(always)]
+    pub fn push(&mut self, content: &Content<'_>, timestamp: Timestamp) -> Delivery {
+        debug_assert!(self.size_with(content, timestamp) <= self.buffer.capacity());
+        // First, since an atomic operation waits for the writes before it.
+        let delivery = self.promise.extend();
+        let fields = content.fields(self.record_count, timestamp.as_millis() - self.base_timestamp);
+        fields.write(self.body_len(content, timestamp), &mut self.buffer);
         self.record_count += 1;
         self.max_timestamp = self.max_timestamp.max(timestamp.as_millis());
-        Ok(self.promise.extend())
+        delivery
+    }
+
+    #[inline]
+    fn body_len(&self, content: &Content<'_>, timestamp: Timestamp) -> usize {
+        deltas_len(self.record_count, timestamp.as_millis() - self.base_timestamp) + content.len
     }
 
     pub fn close(self) -> Batch {
@@ -190,11 +221,12 @@ pub(crate) struct Sealer {
     compressor: Compressor,
     transactional: bool,
     scratch: Vec<u8>,
+    spent: Option<Vec<u8>>,
 }
 
 impl Sealer {
     pub fn new(compressor: Compressor, transactional: bool) -> Self {
-        Self { compressor, transactional, scratch: Vec::new() }
+        Self { compressor, transactional, scratch: Vec::new(), spent: None }
     }
 
     /// The batch's bytes under `stamp`. A resend under the same stamp gets the same bytes.
@@ -207,11 +239,11 @@ impl Sealer {
         let mut buffer = match &mut batch.body {
             Body::Sealed(bytes) if header == batch.header => return Ok(bytes.clone()),
             Body::Sealed(bytes) => mem::take(bytes).into(),
+            Body::Plain(buffer) if compression == Compression::None => mem::take(buffer),
             Body::Plain(buffer) => {
-                if compression != Compression::None {
-                    self.compress_in_place(buffer)?;
-                }
-                mem::take(buffer)
+                let compressed = self.compress(buffer)?;
+                self.spent = Some(mem::take(buffer));
+                compressed
             }
         };
         header.seal(&mut buffer);
@@ -220,15 +252,16 @@ impl Sealer {
         Ok(bytes)
     }
 
-    /// Copying the result back costs less than a second buffer for each batch.
-    fn compress_in_place(&mut self, buffer: &mut Vec<u8>) -> Result<(), Error> {
-        self.scratch.clear();
+    /// The buffer of the batch that was just compressed. It can serve another while it is still in the cache.
+    pub fn take_spent(&mut self) -> Option<Vec<u8>> {
+        self.spent.take()
+    }
+
+    fn compress(&mut self, plain: &[u8]) -> Result<Vec<u8>, Error> {
+        self.scratch.resize(HEADER_LEN, 0);
         self.compressor
-            .compress(&buffer[HEADER_LEN..], &mut self.scratch)
+            .compress(&plain[HEADER_LEN..], &mut self.scratch)
             .map_err(|error| Error::new(ErrorKind::Rejected, error.to_string()))?;
-        buffer.truncate(HEADER_LEN);
-        buffer.reserve_exact(self.scratch.len());
-        buffer.extend_from_slice(&self.scratch);
-        Ok(())
+        Ok(self.scratch.clone())
     }
 }

@@ -10,8 +10,10 @@ use semel_client::{Error, ErrorKind, Record, TopicPartition};
 use semel_protocol::Sequence;
 
 use crate::accumulator::Accumulator;
+use crate::batch::Content;
 pub use crate::batch::Identity;
 pub use crate::properties::transactional_properties;
+use crate::sending::Sending;
 use crate::{Delivery, Producer, ProducerBuilder};
 
 /// Adds partitions to a transaction, under the protocol that leaves this to the client.
@@ -76,8 +78,8 @@ pub fn start_sequences_at(mut builder: ProducerBuilder, sequence: i32) -> Produc
 
 /// [`Producer::send`], for a caller that keeps the record.
 #[inline]
-pub async fn send(producer: &Producer, record: &Record<'_>) -> Result<Delivery, Error> {
-    producer.send_borrowed(record).await
+pub fn send<'a>(producer: &'a Producer, record: &'a Record<'a>) -> impl Future<Output = Result<Delivery, Error>> {
+    Sending::new(producer.shared(), record)
 }
 
 /// Opens a transaction. The last one must have ended.
@@ -117,7 +119,7 @@ pub async fn end(producer: &Producer) -> Report {
 
 /// The size that `max_record_size` limits.
 pub fn record_size(record: &Record<'_>) -> usize {
-    crate::batch::size_alone(record)
+    Content::of(record).size_alone()
 }
 
 /// What the builder's producer will accept.

@@ -91,10 +91,11 @@ impl Partitioner {
         })
     }
 
-    #[inline]
-    pub(crate) fn place(&self, record: &Record<'_>, partitions: u32) -> Result<Placement, Error> {
+    /// `key` is the record's.
+    #[inline(always)]
+    pub(crate) fn place(&self, record: &Record<'_>, key: Option<&[u8]>, partitions: u32) -> Result<Placement, Error> {
         let by_hash = |hash: u32| Placement::Fixed((hash % partitions).cast_signed());
-        Ok(match (&self.0, record_parts(record).key.as_bytes()) {
+        Ok(match (&self.0, key) {
             (Rule::Murmur2, Some(key)) => by_hash(murmur2_hash(key)),
             (Rule::Crc32, Some(key)) if !key.is_empty() => by_hash(crc32fast::hash(key)),
             (Rule::Murmur2 | Rule::Crc32, _) => Placement::Sticky,
@@ -131,7 +132,7 @@ mod tests {
     use super::*;
 
     fn place(partitioner: &Partitioner, key: Option<&[u8]>, partitions: u32) -> Placement {
-        partitioner.place(&Record::to("t").key(key), partitions).unwrap()
+        partitioner.place(&Record::to("t").key(key), key, partitions).unwrap()
     }
 
     #[test]

@@ -1,18 +1,15 @@
 //! The handle that applications send through.
 
 use std::fmt;
-use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::Poll;
 
-use semel_client::internal::{ErrorExt, check_topic_name};
-use semel_client::{Client, Error, ErrorKind, Record};
-use tokio::task::coop::consume_budget;
-use tokio::time::{Instant, timeout_at};
+use semel_client::internal::check_topic_name;
+use semel_client::{Client, Error, Record};
 
-use crate::accumulator::{Accumulator, Draft, Refusal, Ticket, topic_not_found};
+use crate::accumulator::{Accumulator, Refusal};
 use crate::builder::ProducerBuilder;
 use crate::delivery::Delivery;
+use crate::sending::Sending;
 use crate::shared::Shared;
 
 /// Writes records to Kafka, each once and in order. Clones are cheap, and share their batches and connections.
@@ -65,32 +62,23 @@ impl Producer {
     /// It waits, for up to [`max_block`](ProducerBuilder::max_block), while its topic is looked up or the producer's
     /// memory is full. Those who wait for memory are served in order. After an error the record is not queued.
     ///
+    /// A sender that outruns the broker also pauses, for up to 10 ms for each 256 KiB by which its partition's queue
+    /// grows, so that the memory fills only when the broker is held up.
+    ///
     /// # Cancel safety
     ///
     /// Cancel safe: a future that is dropped before it returns has queued nothing.
     pub async fn send(&self, record: Record<'_>) -> Result<Delivery, Error> {
-        self.send_borrowed(&record).await
+        Sending::new(self.shared(), &record).await
     }
 
-    #[inline]
-    pub(crate) async fn send_borrowed(&self, record: &Record<'_>) -> Result<Delivery, Error> {
-        // A loop of sends that never wait must still let other tasks run.
-        consume_budget().await;
-        let shared = self.shared();
-        let mut draft = Draft::check(record, &shared.settings, shared.cluster.environment())?;
-        match shared.update(|accumulator| accumulator.append(&mut draft, None)) {
-            Ok(delivery) => Ok(delivery),
-            // Boxed, to keep the future small in the usual case.
-            Err(refusal) => Box::pin(self.wait_and_append(draft, refusal)).await,
-        }
-    }
-
-    /// Queues a record without waiting, or fails with [`ErrorKind::Full`] if the producer's memory is full.
+    /// Queues a record without waiting, or fails with [`Full`](semel_client::ErrorKind::Full) if the producer's memory is full.
     ///
     /// If the topic has not been looked up yet and turns out to be missing, it is the delivery that fails.
     pub fn try_send(&self, record: &Record<'_>) -> Result<Delivery, Error> {
         let shared = self.shared();
-        let mut draft = Draft::check(record, &shared.settings, shared.cluster.environment())?;
+        let mut draft = shared.draft(record);
+        draft.check(&shared.settings)?;
         shared.update(|accumulator| match accumulator.append(&mut draft, None) {
             Err(Refusal::UnknownTopic) => {
                 check_topic_name(record.topic())?;
@@ -128,73 +116,6 @@ impl Producer {
         self.shared().update(Accumulator::close);
         self.flush().await
     }
-
-    async fn wait_and_append(&self, mut draft: Draft<'_>, mut refusal: Refusal) -> Result<Delivery, Error> {
-        let (shared, topic) = (self.shared(), draft.record.topic());
-        let max_block = shared.settings.max_block;
-        let deadline = Instant::now() + max_block;
-        let (mut looked_up, mut last_failure) = (false, None);
-        loop {
-            match refusal {
-                Refusal::Final(error) => return Err(error),
-                Refusal::UnknownPartition(error) if looked_up => return Err(error),
-                Refusal::UnknownTopic | Refusal::UnknownPartition(_) => {
-                    check_topic_name(topic)?;
-                    match timeout_at(deadline, shared.update(|accumulator| accumulator.inquire(topic))).await {
-                        Ok(Ok(Err(error))) if error.kind() == ErrorKind::Unavailable => last_failure = Some(error),
-                        Ok(Ok(Err(error))) => return Err(error),
-                        Ok(_) => looked_up = true,
-                        Err(_) => return Err(topic_not_found(topic, max_block, last_failure)),
-                    }
-                }
-                Refusal::NoMemory => {}
-            }
-            match timeout_at(deadline, append_in_turn(shared, &mut draft)).await {
-                Ok(Ok(delivery)) => return Ok(delivery),
-                Ok(Err(next)) => refusal = next,
-                Err(_) => return Err(self.no_room(topic)),
-            }
-        }
-    }
-
-    fn no_room(&self, topic: &str) -> Error {
-        let settings = &self.shared().settings;
-        let (waited, bytes) = (settings.max_block, settings.buffer_memory);
-        let message = format!(
-            "a record for {topic:?} found no room in {waited:?}: unacknowledged batches fill buffer_memory, {bytes} bytes"
-        );
-        match self.shared().update(|accumulator| accumulator.latest_trouble.clone()) {
-            Some(cause) => cause.becomes(ErrorKind::Unavailable, message),
-            None => Error::new(ErrorKind::Unavailable, message),
-        }
-    }
-}
-
-/// Appends the record, waiting in line for as long as there is no memory for it.
-async fn append_in_turn(shared: &Shared, draft: &mut Draft<'_>) -> Result<Delivery, Refusal> {
-    struct Place<'a>(&'a Shared, Option<Ticket>);
-
-    impl Drop for Place<'_> {
-        fn drop(&mut self) {
-            if let Some(ticket) = self.1 {
-                self.0.update(|accumulator| accumulator.line.leave(ticket));
-            }
-        }
-    }
-
-    let Place(_, ticket) = &mut Place(shared, None);
-    poll_fn(|context| {
-        shared.update(|accumulator| match accumulator.append(draft, *ticket) {
-            Err(Refusal::NoMemory) => {
-                // Lingering batches may be what holds the memory.
-                accumulator.rouse_driver |= accumulator.line.is_empty();
-                *ticket = Some(accumulator.line.wait(*ticket, draft.size, context.waker()));
-                Poll::Pending
-            }
-            appended => Poll::Ready(appended),
-        })
-    })
-    .await
 }
 
 impl fmt::Debug for Producer {

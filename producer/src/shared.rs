@@ -3,28 +3,38 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use semel_client::internal::Cluster;
+use semel_client::Record;
+use semel_client::internal::{Cluster, WallClock};
 use tokio::sync::Notify;
 
-use crate::accumulator::Accumulator;
+use crate::accumulator::{Accumulator, Draft};
 use crate::settings::Settings;
 
 pub(crate) struct Shared {
     pub cluster: Cluster,
     pub settings: Arc<Settings>,
+    wall_clock: Arc<dyn WallClock>,
     pub accumulator: Mutex<Accumulator>,
     pub work: Notify,
+    /// For senders that are ahead of the driver.
+    pub batches_taken: Notify,
 }
 
 impl Shared {
     pub fn new(cluster: Cluster, settings: Settings) -> Self {
         let settings = Arc::new(settings);
         let accumulator = Mutex::new(Accumulator::new(settings.clone(), cluster.environment().fork_generator()));
-        Self { cluster, settings, accumulator, work: Notify::new() }
+        let wall_clock = cluster.environment().wall_clock().clone();
+        Self { cluster, settings, wall_clock, accumulator, work: Notify::new(), batches_taken: Notify::new() }
+    }
+
+    #[inline(always)]
+    pub fn draft<'a>(&self, record: &'a Record<'a>) -> Draft<'a> {
+        Draft::new(record, || self.wall_clock.now())
     }
 
     /// Changes the accumulator, and then rouses the driver if that gave it work.
-    #[inline]
+    #[inline(always)]
     pub fn update<T>(&self, change: impl FnOnce(&mut Accumulator) -> T) -> T {
         let mut accumulator = self.accumulator.lock();
         let result = change(&mut accumulator);

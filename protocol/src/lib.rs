@@ -14,9 +14,12 @@ pub mod messages;
 mod api;
 mod error_code;
 mod ids;
+mod prefetch;
+mod spare;
 #[cfg(test)]
 mod tests;
 
 pub use api::{ApiKey, Request};
 pub use error_code::ErrorCode;
 pub use ids::{BrokerId, LeaderEpoch, Offset, ProducerEpoch, ProducerId, Sequence, TopicId, Uuid};
+pub use spare::Spare;

@@ -3,6 +3,7 @@
 use std::io;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
+use semel_protocol::Spare;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::error::{ConnectStep, Error, ErrorExt, ErrorKind};
@@ -10,7 +11,7 @@ use crate::error::{ConnectStep, Error, ErrorExt, ErrorKind};
 /// Enough to take most responses other than fetches in one read.
 const READ_SIZE: usize = 8 << 10;
 /// A frame's size is only a claim: it gets this much memory at first, and more only as it fills what it has.
-const FIRST_ALLOWANCE: usize = 2 << 20;
+const FIRST_ALLOWANCE: usize = 4 << 20;
 const GROWTH: usize = 4;
 
 pub(super) struct Incoming {
@@ -18,6 +19,7 @@ pub(super) struct Incoming {
     buffer: BytesMut,
     /// A frame whose size is known. It has an allocation of its own, so that slices of it pin nothing else.
     partial: Option<Partial>,
+    spare: Spare,
 }
 
 struct Partial {
@@ -27,7 +29,7 @@ struct Partial {
 
 impl Incoming {
     pub fn new(max_size: usize) -> Self {
-        Self { max_size, buffer: BytesMut::new(), partial: None }
+        Self { max_size, buffer: BytesMut::new(), partial: None, spare: Spare::default() }
     }
 
     /// Reads once, and returns 0 at the end of the stream. It is cancel safe.
@@ -38,7 +40,7 @@ impl Incoming {
         };
         let missing = *size - bytes.len();
         if bytes.len() == bytes.capacity() {
-            bytes.reserve_exact(missing.min(bytes.len() * GROWTH));
+            bytes.reserve_exact((Spare::capacity_for(*size) - bytes.len()).min(bytes.len() * GROWTH));
         }
         reader.read_buf(&mut bytes.limit(missing)).await
     }
@@ -54,12 +56,13 @@ impl Incoming {
             let size = self.check_start(start, expected).map_err(|why| Error::new(ErrorKind::Unavailable, why))?;
             self.buffer.advance(4);
             let present = size.min(self.buffer.len());
-            let mut bytes = Vec::with_capacity(size.min(FIRST_ALLOWANCE));
+            let mut bytes = self.spare.take(size, FIRST_ALLOWANCE);
             bytes.extend_from_slice(&self.buffer[..present]);
             self.buffer.advance(present);
             self.partial = Some(Partial { bytes, size });
         }
-        Ok(self.partial.take_if(|partial| partial.bytes.len() == partial.size).map(|whole| whole.bytes.into()))
+        let whole = self.partial.take_if(|partial| partial.bytes.len() == partial.size);
+        Ok(whole.map(|whole| self.spare.lend(whole.bytes)))
     }
 
     /// Judges a frame by its first eight bytes, so that a peer that is no broker is found out at once.

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use semel_client::internal::{ErrorExt, shared_topic};
+use semel_client::internal::{ErrorExt, Meter, shared_topic};
 use semel_client::{Error, ErrorKind, TopicPartition};
 use semel_protocol::TopicId;
 use semel_protocol::batch::Batch;
@@ -273,20 +273,23 @@ impl Assignment {
         }
     }
 
-    pub fn answer(&mut self, ask: &Ask, answer: Answer, now: Instant) {
+    pub fn answer(&mut self, ask: &Ask, answer: Answer, meter: &Meter, now: Instant) {
         let rules = self.rules;
         let Some(slot) = self.current(ask) else { return };
+        slot.start_metering(meter, &ask.partition);
         slot.answer(answer, now);
+        let has_failed = slot.failure.is_some();
         let overdue = slot.trouble.as_ref().filter(|trouble| now - trouble.since >= rules.patience);
         let overdue = overdue.map(|trouble| {
             trouble.cause.clone().context(format!("could not read for {:.1?}, and keeps trying", now - trouble.since))
         });
-        if overdue.is_some() {
+        let is_overdue = overdue.is_some();
+        if is_overdue {
             slot.failure = overdue;
             // An outage is one error, however many partitions it hits.
             self.slots.values_mut().filter_map(|slot| slot.trouble.as_mut()).for_each(|trouble| trouble.since = now);
         }
-        self.any_failure |= self.current(ask).is_some_and(|slot| slot.failure.is_some());
+        self.any_failure |= has_failed || is_overdue;
     }
 
     /// Takes in fresh metadata: `id_of` tells each topic's id, or `None` for a topic that was not asked about.

@@ -25,7 +25,7 @@ use tokio::time::{Instant, sleep_until};
 
 pub(crate) use self::ends::find_ends;
 pub(crate) use self::piece::{Delivery, Piece, unreadable};
-use self::records::{Fetch, PARTITION_BYTES, Wanted};
+use self::records::{Fetch, Wanted, response_bytes};
 use self::routes::Routes;
 use self::session::Session;
 use crate::assignment::{Answer, Ask, Need, Outlook};
@@ -129,7 +129,7 @@ impl<'a> Fetcher<'a> {
 
     /// Returns the partitions that have a position, by leader.
     fn start_lookups(&mut self, state: &mut State, now: Instant) -> BTreeMap<BrokerId, Vec<Wanted>> {
-        let Shared { cluster, settings, group, .. } = self.shared;
+        let Shared { cluster, settings, group, meter, .. } = self.shared;
         let (mut committed, mut listed) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         let mut fetches = BTreeMap::<_, Vec<_>>::new();
         for (ask, need) in state.assignment.needs(now) {
@@ -139,7 +139,7 @@ impl<'a> Fetcher<'a> {
                     state.assignment.asking(&ask);
                     committed.push(ask);
                 }
-                (_, Err(error)) => state.assignment.answer(&ask, Answer::Failed(error), now),
+                (_, Err(error)) => state.assignment.answer(&ask, Answer::Failed(error), meter, now),
                 (Need::Listed(listing), Ok(route)) => {
                     state.assignment.asking(&ask);
                     listed.entry(route.leader).or_default().push((ask, route, listing));
@@ -172,7 +172,7 @@ impl<'a> Fetcher<'a> {
             if lane.in_flight || state.inbox.iter().any(|delivery| delivery.broker == broker) {
                 continue;
             }
-            let max_bytes = share.min(wanted.len().saturating_mul(PARTITION_BYTES));
+            let max_bytes = share.min(response_bytes(wanted.len()));
             // No smaller fetch may overtake the broker that has waited longest.
             let Some(charge) = budget.reserve(max_bytes) else { return };
             self.fetches_sent += 1;
@@ -222,10 +222,7 @@ impl<'a> Fetcher<'a> {
         };
         let mut state = self.shared.lock();
         for (ask, answer) in answers {
-            if let Some(slot) = state.assignment.current(&ask) {
-                slot.start_metering(&self.shared.meter, &ask.partition);
-            }
-            state.assignment.answer(&ask, answer, now);
+            state.assignment.answer(&ask, answer, &self.shared.meter, now);
         }
         if let Some(mut delivery) = delivery {
             delivery.pieces.retain(|piece| state.assignment.current(&piece.ask).is_some());

@@ -18,8 +18,17 @@ use crate::assignment::{Answer, Ask, EpochEnd, Stop};
 use crate::budget::Charge;
 
 /// The most that one partition contributes to a response, unless its first batch is larger.
-pub(super) const PARTITION_BYTES: usize = 1 << 20;
+const PARTITION_BYTES: usize = 1 << 20;
+/// A larger response is read no faster, and has left the processor's caches by the time that it is.
+const AMPLE_BYTES: usize = 3 << 20;
+/// Every fetch costs both sides some work for each partition, which this many bytes make up for.
+const WORTHWHILE_BYTES: usize = 64 << 10;
 const LAST_VERSION_WITH_NAMES: i16 = 12;
+
+/// How much to ask of a broker for this many partitions.
+pub(super) fn response_bytes(partitions: usize) -> usize {
+    AMPLE_BYTES.clamp(partitions.saturating_mul(WORTHWHILE_BYTES), partitions.saturating_mul(PARTITION_BYTES))
+}
 
 pub(super) struct Wanted {
     pub ask: Ask,

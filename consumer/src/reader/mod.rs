@@ -79,13 +79,17 @@ impl Reader {
         let mut messages = Vec::with_capacity(max_len.min(FIRST_CAPACITY));
         messages.push(first);
         while messages.len() < max_len && size < max_size {
-            match self.next_in_piece() {
-                Some(message) => {
+            let mut is_full = false;
+            if let Some(reading) = self.stock.reading.as_mut().filter(|_| !self.shared.has_changed()) {
+                reading.read(&mut self.unpacker, |message| {
                     size += message.size() + overhead;
                     messages.push(message);
-                }
-                None if self.try_next_piece() => {}
-                None => break,
+                    is_full = messages.len() >= max_len || size >= max_size;
+                    !is_full
+                });
+            }
+            if !is_full && !self.try_next_piece() {
+                break;
             }
         }
         self.owed = messages.len().min(MOST_OWED);
@@ -112,7 +116,12 @@ impl Reader {
         if self.shared.has_changed() {
             return None;
         }
-        self.stock.reading.as_mut()?.next(&mut self.unpacker)
+        let mut next = None;
+        self.stock.reading.as_mut()?.read(&mut self.unpacker, |message| {
+            next = Some(message);
+            false
+        });
+        next
     }
 
     /// Catches up with the state, and waits until a piece is in hand.

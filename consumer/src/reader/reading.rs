@@ -43,24 +43,27 @@ impl Reading {
         Self { position: piece.from, piece, handed_out: false, membership, open: None }
     }
 
-    /// Gives `None` when the piece is used up, or has come to its stop.
+    /// Gives messages to `take` for as long as it asks for more, until the piece is used up or has come to its stop.
     #[inline]
-    pub fn next(&mut self, unpacker: &mut Unpacker) -> Option<Message> {
-        loop {
-            let Some(Open { source, cursor, .. }) = &mut self.open else {
-                self.open_next(unpacker)?;
-                continue;
-            };
-            match cursor.next(&source.records) {
-                Some(Ok(span)) => {
-                    let offset = source.header.offset_at(span.offset_delta);
-                    if offset >= self.position {
-                        (self.position, self.handed_out) = (Offset(offset.0 + 1), true);
-                        return Some(Message::new(source.clone(), span));
+    pub fn read(&mut self, unpacker: &mut Unpacker, mut take: impl FnMut(Message) -> bool) {
+        while self.open.is_some() || self.open_next(unpacker).is_some() {
+            let Some(Open { source, cursor, .. }) = &mut self.open else { return };
+            let records = &source.records[..];
+            let error = loop {
+                let span = match cursor.next(records) {
+                    Some(Ok(span)) => span,
+                    Some(Err(error)) => break Some(error),
+                    None => break None,
+                };
+                let offset = source.header.offset_at(span.offset_delta);
+                if offset >= self.position {
+                    (self.position, self.handed_out) = (Offset(offset.0 + 1), true);
+                    if !take(Message::new(source.clone(), span)) {
+                        return;
                     }
                 }
-                end => self.close(end.and_then(Result::err)),
-            }
+            };
+            self.close(error);
         }
     }
 

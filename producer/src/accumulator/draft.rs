@@ -1,18 +1,21 @@
-//! A record that has passed the checks which need no lock.
+//! A record on its way into a batch.
 
-use semel_client::internal::{Environment, ErrorExt, record_parts};
+use semel_client::internal::{ErrorExt, record_parts};
 use semel_client::{Error, ErrorKind, Record, Timestamp};
 use tokio::time::Instant;
 
-use crate::batch::size_alone;
+use crate::batch::Content;
 use crate::partitioner::Placement;
 use crate::settings::Settings;
 
 pub(crate) struct Draft<'a> {
     pub record: &'a Record<'a>,
+    pub content: Content<'a>,
     pub timestamp: Timestamp,
     /// The size of a batch that holds this record alone.
     pub size: usize,
+    /// Whether its sender would pause for the driver to catch up.
+    pub can_pause: bool,
     /// Kept once chosen, so that a record which waits meets the partitioner once.
     pub(super) placement: Option<Placement>,
     /// When the record was queued, if that was before its topic was known. Its delivery timeout runs from then.
@@ -20,20 +23,22 @@ pub(crate) struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    #[inline]
-    pub fn check(record: &'a Record<'a>, settings: &Settings, environment: &Environment) -> Result<Self, Error> {
-        let timestamp = record_parts(record).timestamp.unwrap_or_else(|| environment.wall_clock().now());
-        let draft = Self::new(record, timestamp);
-        if draft.size > settings.max_record_size.min(settings.buffer_memory) || timestamp.as_millis() < 0 {
-            return Err(draft.refusal(settings));
-        }
-        Ok(draft)
+    /// `now` gives the time for a record that has none.
+    #[inline(always)]
+    pub fn new(record: &'a Record<'a>, now: impl FnOnce() -> Timestamp) -> Self {
+        let parts = record_parts(record);
+        let (timestamp, placement) = (parts.timestamp.unwrap_or_else(now), parts.partition.map(Placement::Fixed));
+        let content = Content::of(record);
+        Self { record, size: content.size_alone(), content, timestamp, can_pause: false, placement, parked_since: None }
     }
 
+    /// Makes the checks that need no lock.
     #[inline]
-    pub(super) fn new(record: &'a Record<'a>, timestamp: Timestamp) -> Self {
-        let placement = record_parts(record).partition.map(Placement::Fixed);
-        Self { record, timestamp, size: size_alone(record), placement, parked_since: None }
+    pub fn check(&self, settings: &Settings) -> Result<(), Error> {
+        if self.size > settings.max_record_size.min(settings.buffer_memory) || self.timestamp.as_millis() < 0 {
+            return Err(self.refusal(settings));
+        }
+        Ok(())
     }
 
     #[cold]

@@ -63,7 +63,10 @@ impl Memory {
 
     pub fn release(&mut self, reserved: usize, buffer: Option<Vec<u8>>) {
         self.reserved -= reserved;
-        let Some(mut buffer) = buffer else { return };
+        buffer.into_iter().for_each(|buffer| self.recycle(buffer));
+    }
+
+    pub fn recycle(&mut self, mut buffer: Vec<u8>) {
         let capacity = buffer.capacity();
         if capacity == self.standard_size(capacity) && self.pooled + capacity <= MOST_POOLED.min(self.free()) {
             buffer.clear();

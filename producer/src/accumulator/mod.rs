@@ -36,6 +36,8 @@ use crate::settings::Settings;
 /// Why a record was not appended.
 pub(crate) enum Refusal {
     NoMemory,
+    /// Its partition has full batches waiting, and its sender can pause.
+    Ahead,
     UnknownTopic,
     /// A fresh lookup may show that the topic has grown.
     UnknownPartition(Error),
@@ -47,7 +49,7 @@ impl Refusal {
     pub fn into_error(self) -> Error {
         match self {
             Self::UnknownPartition(error) | Self::Final(error) => error,
-            Self::NoMemory | Self::UnknownTopic => Error::new(
+            Self::NoMemory | Self::Ahead | Self::UnknownTopic => Error::new(
                 ErrorKind::Full,
                 "the producer's buffer_memory is full of records that the brokers have yet to acknowledge",
             ),
@@ -106,7 +108,7 @@ impl Accumulator {
     }
 
     /// Encodes the record into its partition's open batch. A refusal changes nothing.
-    #[inline]
+    #[inline(always)]
     pub fn append(&mut self, draft: &mut Draft<'_>, ticket: Option<Ticket>) -> Result<Delivery, Refusal> {
         if self.closed {
             return Err(Refusal::Final(Error::new(ErrorKind::Closed, "the producer is closed")));
@@ -127,23 +129,36 @@ impl Accumulator {
         Some(self.latest_topic)
     }
 
-    #[inline]
+    #[inline(always)]
     fn append_to(&mut self, topic: usize, draft: &mut Draft<'_>, allowed: usize) -> Result<Delivery, Refusal> {
         let topic = &mut self.topics[topic];
         let placement = match draft.placement {
             Some(placement) => placement,
-            None => self.settings.partitioner.place(draft.record, topic.lanes.len() as u32).map_err(Refusal::Final)?,
+            None => {
+                let (key, partitions) = (draft.content.key(), topic.lanes.len() as u32);
+                self.settings.partitioner.place(draft.record, key, partitions).map_err(Refusal::Final)?
+            }
         };
         draft.placement = Some(placement);
         let Some(lane) = topic.lane(placement, draft.size, &self.queues, &mut self.rng) else {
             return Err(unknown_partition(topic, placement));
         };
         let queue = &mut self.queues[lane.0];
-        let (delivery, growth) =
-            queue.append(draft, &mut self.memory, allowed, &mut self.next_id).ok_or(Refusal::NoMemory)?;
+        let growth = match queue.is_ready_for(draft) {
+            true => None,
+            false => Some(queue.make_room(draft, &mut self.memory, allowed, &mut self.next_id)?),
+        };
+        let delivery = queue.push(draft);
         topic.count(placement, draft.size);
+        growth.into_iter().for_each(|growth| self.note_growth(lane, growth));
+        Ok(delivery)
+    }
+
+    /// Rouses the driver if a batch is due earlier than it expects.
+    fn note_growth(&mut self, lane: LaneId, growth: Growth) {
+        let queue = &self.queues[lane.0];
         match growth {
-            Growth::Joined => {}
+            Growth::Widened => {}
             // With more than one full batch waiting, the driver is held up by something else.
             Growth::Overflowed => self.rouse_driver |= queue.len() == 2,
             Growth::Began(now) => {
@@ -154,7 +169,6 @@ impl Accumulator {
                 }
             }
         }
-        Ok(delivery)
     }
 
     /// Whether batches should go without lingering.
@@ -164,6 +178,10 @@ impl Accumulator {
 
     pub fn release(&mut self, batch: &mut Batch) {
         self.memory.release(batch.reserved, batch.take_buffer());
+    }
+
+    pub fn recycle(&mut self, buffer: Vec<u8>) {
+        self.memory.recycle(buffer);
     }
 
     pub fn begin_flush(&mut self) -> (oneshot::Receiver<()>, FailedRecords) {

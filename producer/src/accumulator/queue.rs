@@ -5,10 +5,15 @@ use std::collections::VecDeque;
 use semel_client::TopicPartition;
 use tokio::time::Instant;
 
+use super::Refusal;
 use super::draft::Draft;
 use super::memory::Memory;
 use crate::batch::{Batch, BatchId, OpenBatch};
 use crate::delivery::Delivery;
+
+/// How many bytes of full batches may wait before a sender pauses, and how many more after each pause that did not help.
+/// A longer queue adds no throughput, and costs memory, latency and cache misses.
+const LEAD: usize = 256 << 10;
 
 /// Finds a partition's queue in the accumulator, and its window in the driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,12 +28,17 @@ pub(crate) struct Queue {
     pub has_leader: bool,
     /// The size of the latest batch, which the next is likely to reach.
     latest_size: usize,
+    /// The bytes of all batches but the last.
+    backlog: usize,
+    /// The backlog above which senders pause.
+    tolerated: usize,
 }
 
-/// What an append did to a queue.
+/// How a queue made room for a record.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Growth {
-    Joined,
+    /// The last batch has a larger buffer.
+    Widened,
     /// The queue was empty.
     Began(Instant),
     /// The batch before the new one is full.
@@ -37,7 +47,15 @@ pub(super) enum Growth {
 
 impl Queue {
     pub(super) fn new(partition: TopicPartition, batch_size: usize) -> Self {
-        Self { partition, batches: VecDeque::new(), batch_size, has_leader: true, latest_size: 0 }
+        Self {
+            partition,
+            batches: VecDeque::new(),
+            batch_size,
+            has_leader: true,
+            latest_size: 0,
+            backlog: 0,
+            tolerated: LEAD,
+        }
     }
 
     pub fn partition(&self) -> &TopicPartition {
@@ -63,45 +81,56 @@ impl Queue {
 
     pub fn take_oldest(&mut self) -> Option<Batch> {
         let batch = self.batches.pop_front()?.close();
-        self.latest_size = batch.plain_len;
+        (self.latest_size, self.tolerated) = (batch.plain_len, LEAD);
+        self.backlog -= if self.batches.is_empty() { 0 } else { batch.plain_len };
         Some(batch)
     }
 
-    /// Gives `None`, and changes nothing, if the record needs more than `allowed` bytes of memory.
+    /// Whether the record can be [pushed](Self::push) as things are.
     #[inline]
-    pub(super) fn append(
-        &mut self,
-        draft: &Draft<'_>,
-        memory: &mut Memory,
-        allowed: usize,
-        ids: &mut BatchId,
-    ) -> Option<(Delivery, Growth)> {
-        if let Some(batch) = self.batches.back_mut() {
-            loop {
-                match batch.push(draft.record, draft.timestamp, self.batch_size) {
-                    Ok(delivery) => return Some((delivery, Growth::Joined)),
-                    Err(size) if size > self.batch_size => break,
-                    Err(size) => memory.grow(&mut batch.buffer, size, allowed).then_some(())?,
-                }
-            }
-        }
-        self.open_batch(draft, memory, allowed, ids)
+    pub(super) fn is_ready_for(&self, draft: &Draft<'_>) -> bool {
+        self.batches.back().is_some_and(|batch| {
+            batch.size_with(&draft.content, draft.timestamp) <= self.batch_size.min(batch.buffer.capacity())
+        })
     }
 
-    fn open_batch(
+    /// Grows the last batch or opens another, within `allowed` bytes of memory. A refusal changes nothing.
+    pub(super) fn make_room(
         &mut self,
         draft: &Draft<'_>,
         memory: &mut Memory,
         allowed: usize,
         ids: &mut BatchId,
-    ) -> Option<(Delivery, Growth)> {
-        let expected = self.batches.back().map_or(self.latest_size, |full| full.buffer.len());
-        let buffer = memory.take(draft.size, expected.min(self.batch_size), allowed)?;
+    ) -> Result<Growth, Refusal> {
+        let mut filled = 0;
+        if let Some(batch) = self.batches.back_mut() {
+            let size = batch.size_with(&draft.content, draft.timestamp);
+            if size <= self.batch_size {
+                return memory
+                    .grow(&mut batch.buffer, size, allowed)
+                    .then_some(Growth::Widened)
+                    .ok_or(Refusal::NoMemory);
+            }
+            filled = batch.buffer.len();
+        }
+        let is_ahead = self.batches.len() > 1 && self.backlog + filled > self.tolerated;
+        if is_ahead && draft.can_pause && draft.size <= allowed {
+            return Err(Refusal::Ahead);
+        }
+        let expected = if self.batches.is_empty() { self.latest_size } else { filled };
+        let buffer = memory.take(draft.size, expected.min(self.batch_size), allowed).ok_or(Refusal::NoMemory)?;
+        self.backlog += filled;
+        if is_ahead {
+            self.tolerated = self.backlog + LEAD;
+        }
         let opened = draft.parked_since.unwrap_or_else(Instant::now);
-        let mut batch = OpenBatch::new(ids.issue(), self.partition.clone(), buffer, draft.timestamp, opened);
-        let delivery = batch.push(draft.record, draft.timestamp, usize::MAX).expect("the buffer was sized for it");
         let growth = if self.batches.is_empty() { Growth::Began(opened) } else { Growth::Overflowed };
-        self.batches.push_back(batch);
-        Some((delivery, growth))
+        self.batches.push_back(OpenBatch::new(ids.issue(), self.partition.clone(), buffer, draft.timestamp, opened));
+        Ok(growth)
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, draft: &Draft<'_>) -> Delivery {
+        self.batches.back_mut().expect("room was made for the record").push(&draft.content, draft.timestamp)
     }
 }

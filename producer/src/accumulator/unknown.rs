@@ -104,7 +104,7 @@ impl Accumulator {
 
     fn unpark(&mut self, topic: usize, parked: Parked, stranded: &mut Vec<Stranded>) {
         // The record was admitted once, so it is not refused now for what its batch reserves.
-        let mut draft = Draft { parked_since: Some(parked.since), ..Draft::new(&parked.record, parked.timestamp) };
+        let mut draft = Draft { parked_since: Some(parked.since), ..Draft::new(&parked.record, || parked.timestamp) };
         self.memory.release(parked.reserved, None);
         let allowed = self.memory.free().max(2 * draft.size);
         match self.append_to(topic, &mut draft, allowed) {

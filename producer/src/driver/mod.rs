@@ -113,6 +113,7 @@ impl Driver {
             match step {
                 Step::Stop => return,
                 Step::Work(requests) => {
+                    shared.batches_taken.notify_waiters();
                     for (broker, lanes) in requests {
                         self.send_request(broker, lanes).await;
                     }

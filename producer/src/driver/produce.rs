@@ -56,6 +56,9 @@ impl Driver {
                 }
                 Err(error) => self.handle_verdict(id, attempt, Verdict::Refused(error), Instant::now()),
             }
+            if let Some(spent) = self.sealer.take_spent() {
+                self.shared.accumulator.lock().recycle(spent);
+            }
             if since_turn >= COMPRESSED_PER_TURN && self.shared.settings.compression != Compression::None {
                 since_turn = 0;
                 tokio::task::yield_now().await;

@@ -15,19 +15,19 @@ impl Driver {
         let mut failures: Vec<_> = self.stranded.iter().map(|(failure, _)| failure.clone()).collect();
         let now = Instant::now();
         for (batch, result) in &mut self.settled {
-            if result.is_ok() {
-                self.meters.topic(shared_topic(batch.promise.partition())).note_written(batch, now);
-            }
-            if let Err(error) = result {
-                let partition = batch.promise.partition();
-                *error = error.clone().at(partition);
-                failures.push(FailedBatch {
-                    topic: shared_topic(partition).clone(),
-                    partition: Some(partition.partition()),
-                    record_count: batch.record_count() as usize,
-                    error: error.clone(),
-                });
-                self.tainted |= batch.was_stamped();
+            let partition = batch.promise.partition();
+            match result {
+                Ok(_) => self.meters.topic(shared_topic(partition)).note_written(batch, now),
+                Err(error) => {
+                    *error = error.clone().at(partition);
+                    failures.push(FailedBatch {
+                        topic: shared_topic(partition).clone(),
+                        partition: Some(partition.partition()),
+                        record_count: batch.record_count() as usize,
+                        error: error.clone(),
+                    });
+                    self.tainted |= batch.was_stamped();
+                }
             }
         }
         failures.iter().for_each(|failure| self.announce_failure(failure));

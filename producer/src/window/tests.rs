@@ -2,7 +2,7 @@ use semel_client::{ErrorCode, Offset, Record, Timestamp, TopicPartition};
 use semel_protocol::{ProducerEpoch, ProducerId};
 
 use super::*;
-use crate::batch::{BatchId, OpenBatch};
+use crate::batch::{BatchId, Content, OpenBatch};
 
 /// A window, and the producer's identity, which it bumps as the driver does.
 struct Story {
@@ -54,7 +54,7 @@ impl Story {
         assert_eq!(self.next(), Next::Admit);
         let (time, partition) = (Timestamp::from_millis(0), TopicPartition::new("t", 0));
         let mut batch = OpenBatch::new(BatchId::default(), partition, Vec::with_capacity(4096), time, Instant::now());
-        (0..records).for_each(|_| drop(batch.push(&Record::to("t"), time, usize::MAX).unwrap()));
+        (0..records).for_each(|_| drop(batch.push(&Content::of(&Record::to("t")), time)));
         self.window.admit(batch.close());
         self.launch()
     }

@@ -3,6 +3,10 @@
 use std::ops::Range;
 
 use super::{BatchError, BatchHeader, varint};
+use crate::prefetch::prefetch;
+
+/// How far past a record memory is fetched for those that follow.
+const READ_AHEAD: usize = 1024;
 
 /// A place among the records of one batch. It borrows nothing, so it can be stored beside their buffer.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,12 +33,13 @@ impl RecordCursor {
 
     /// Finds the next record in `records`, which must be the same bytes on every call. Gives `None` after an error,
     /// and when the declared count and the bytes run out together.
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self, records: &[u8]) -> Option<Result<RecordSpan, BatchError>> {
         let rest = records.get(self.position..).unwrap_or_default();
         if self.failed || self.index >= self.count || rest.is_empty() {
             return self.finish(records).map(Err);
         }
+        prefetch(rest, READ_AHEAD);
         Some(match self.read(rest) {
             Ok(span) => {
                 self.position = span.headers.end as usize;
@@ -57,7 +62,7 @@ impl RecordCursor {
         Some(BatchError::CountMismatch { declared: self.count, bytes: records.len() })
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&self, mut rest: &[u8]) -> Result<RecordSpan, &'static str> {
         let available = rest.len();
         let mut body = take_field(&mut rest).flatten().ok_or("its length does not fit the batch")?;

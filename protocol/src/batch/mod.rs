@@ -15,7 +15,7 @@ pub use control::{Marker, control_batch};
 pub use cursor::{Headers, RecordCursor, RecordSpan};
 pub use header::{BatchHeader, HEADER_LEN, NO_TIMESTAMP, assign_position};
 pub use split::{Batch, Batches};
-pub use write::{RecordFields, framed_len};
+pub use write::{RecordFields, deltas_len, framed_len};
 
 use crate::codec::CodecError;
 

@@ -104,7 +104,7 @@ impl Batch {
         if self.header.compression == Compression::None || payload.is_empty() {
             return Ok(self.bytes.slice(HEADER_LEN..));
         }
-        Ok(decompressor.decompress(self.header.compression, payload, limit)?.into())
+        Ok(decompressor.decompress(self.header.compression, payload, limit)?)
     }
 
     /// A cursor at the start of what [`Self::records`] returns.

@@ -15,14 +15,14 @@ pub(super) fn len(value: i64) -> usize {
     (zigzag(value) | 1).ilog2() as usize / 7 + 1
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn put(value: i64, out: &mut Vec<u8>) {
     let mut raw = zigzag(value);
-    while raw >= 0x80 {
+    while raw >= 0x4000 {
         out.push(raw as u8 | 0x80);
         raw >>= 7;
     }
-    out.push(raw as u8);
+    if raw < 0x80 { out.push(raw as u8) } else { out.extend_from_slice(&[raw as u8 | 0x80, (raw >> 7) as u8]) }
 }
 
 /// `None` if the bytes end inside the number, or it does not fit 64 bits.

@@ -1,8 +1,11 @@
 //! Encoding one record.
 
 use super::varint;
+use crate::prefetch::prefetch;
 
 const NULL_LEN: i64 = -1;
+/// How far past a record memory is fetched for those that follow.
+const WRITE_AHEAD: usize = 128;
 
 /// A record to be written, borrowed from wherever the caller holds it.
 #[derive(Clone, Debug)]
@@ -26,16 +29,17 @@ where
     /// The encoded size without the length in front, which [`framed_len`] adds.
     #[inline]
     pub fn body_len(&self) -> usize {
+        deltas_len(self.offset_delta, self.timestamp_delta) + self.content_len()
+    }
+
+    /// The part of [`Self::body_len`] that is the same at any place in a batch.
+    #[inline]
+    pub fn content_len(&self) -> usize {
         let (header_count, header_bytes) = self
             .headers
             .clone()
             .fold((0, 0), |(count, bytes), (key, value)| (count + 1, bytes + field_len(Some(key)) + field_len(value)));
-        1 + varint::len(self.timestamp_delta)
-            + varint::len(self.offset_delta.into())
-            + field_len(self.key)
-            + field_len(self.value)
-            + varint::len(header_count)
-            + header_bytes
+        1 + field_len(self.key) + field_len(self.value) + varint::len(header_count) + header_bytes
     }
 
     /// Appends the record. `body_len` is what [`Self::body_len`] returned, and the caller has checked that it fits a
@@ -55,7 +59,14 @@ where
             put_field(Some(key), out);
             put_field(value, out);
         }
+        prefetch(out, out.len() + WRITE_AHEAD);
     }
+}
+
+/// The part of [`RecordFields::body_len`] that depends on the record's place in its batch.
+#[inline]
+pub fn deltas_len(offset_delta: i32, timestamp_delta: i64) -> usize {
+    varint::len(offset_delta.into()) + varint::len(timestamp_delta)
 }
 
 /// The bytes that a record with this [`RecordFields::body_len`] takes in a batch.
@@ -69,7 +80,7 @@ fn field_len(field: Option<&[u8]>) -> usize {
     field.map_or(varint::len(NULL_LEN), |bytes| framed_len(bytes.len()))
 }
 
-#[inline]
+#[inline(always)]
 fn put_field(field: Option<&[u8]>, out: &mut Vec<u8>) {
     match field {
         None => varint::put(NULL_LEN, out),

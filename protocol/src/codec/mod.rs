@@ -10,6 +10,7 @@ mod zstd;
 use std::fmt;
 use std::ops::RangeInclusive;
 
+use bytes::Bytes;
 use output::Output;
 
 /// How a producer compresses its batches. A consumer needs no setting: each batch names its own codec.
@@ -171,8 +172,8 @@ pub struct Decompressor {
 }
 
 impl Decompressor {
-    /// Expands `input` to at most `limit` bytes. The result has no spare capacity, so its length is its cost.
-    pub fn decompress(&mut self, compression: Compression, input: &[u8], limit: usize) -> Result<Vec<u8>, CodecError> {
+    /// Expands `input` to at most `limit` bytes.
+    pub fn decompress(&mut self, compression: Compression, input: &[u8], limit: usize) -> Result<Bytes, CodecError> {
         let output = &mut self.output;
         output.begin(limit);
         let outcome = match compression {

@@ -1,17 +1,21 @@
 //! The work buffer that every decoder writes to, and the one place that enforces the limit.
 
+use bytes::Bytes;
+
 use super::Fault;
+use crate::Spare;
 
 /// A larger buffer is not kept for the next batch.
 const KEEP_BYTES: usize = 4 << 20;
 
 /// Most formats do not tell their expanded size in advance. Expanding into a buffer that is already allocated and
-/// initialised, then copying out, costs one allocation of the exact size per batch.
+/// initialised, then copying out, gives each batch a buffer of about its size.
 #[derive(Default)]
 pub(super) struct Output {
     buffer: Vec<u8>,
     len: usize,
     limit: usize,
+    spare: Option<Spare>,
 }
 
 impl Output {
@@ -69,14 +73,17 @@ impl Output {
         Ok(())
     }
 
-    pub fn finish(&mut self) -> Vec<u8> {
+    pub fn finish(&mut self) -> Bytes {
         if self.buffer.len() <= KEEP_BYTES {
-            return self.written().to_vec();
+            let spare = self.spare.get_or_insert_default();
+            let mut copy = spare.take(self.len, self.limit);
+            copy.extend_from_slice(&self.buffer[..self.len]);
+            return spare.lend(copy);
         }
         let mut bytes = std::mem::take(&mut self.buffer);
         bytes.truncate(self.len);
         bytes.shrink_to_fit();
-        bytes
+        bytes.into()
     }
 
     pub fn release_if_large(&mut self) {

@@ -1,9 +1,10 @@
 //! The bound on a producer's memory.
 
+use std::collections::VecDeque;
 use std::pin::pin;
 
 use futures::future::{join_all, try_join_all};
-use futures::poll;
+use futures::{FutureExt, poll};
 
 use super::*;
 
@@ -159,5 +160,62 @@ fn try_send_fails_at_the_bound_whether_or_not_the_topic_is_known() {
             try_join_all(deliveries).await.unwrap();
             assert_eq!(log(&cluster).len(), written_before + 3);
         }
+    });
+}
+
+#[test]
+fn a_sender_that_outruns_the_broker_stays_just_ahead_of_it() {
+    on_embedded(async |kafka, cluster| {
+        let producer = warmed_up(&kafka, builder(&kafka)).await;
+        let (mut unacknowledged, mut most) = (VecDeque::new(), 0);
+        let _slow = cluster.every(Api::Produce).delay_response(millis(2));
+
+        for _ in 0..200 {
+            unacknowledged.push_back(producer.send(record("a", 100_000)).await.unwrap());
+            while unacknowledged.pop_front_if(|delivery| delivery.now_or_never().is_some()).is_some() {}
+            most = most.max(unacknowledged.len());
+        }
+
+        // Two records to a batch: five batches in flight, and two that wait.
+        assert_eq!(most, 14);
+        producer.close().await.unwrap();
+        assert_eq!(log(&cluster).len(), 201);
+    });
+}
+
+#[test]
+fn a_silent_broker_costs_a_sender_only_short_pauses_until_the_memory_is_full() {
+    on_embedded(async |kafka, cluster| {
+        let producer = warmed_up(&kafka, builder(&kafka)).await;
+        let silence = cluster.next(Api::Produce).hold_request();
+        let started = Instant::now();
+
+        for _ in 0..200 {
+            producer.send(record("a", 100_000)).await.unwrap();
+        }
+
+        assert!(started.elapsed() <= millis(10) * (200 * 100_000 / (256 << 10)), "{:?}", started.elapsed());
+        silence.lift();
+        producer.close().await.unwrap();
+        assert_eq!(log(&cluster).len(), 201);
+    });
+}
+
+#[test]
+fn a_sender_that_is_dropped_in_a_pause_queues_nothing() {
+    on_embedded(async |kafka, cluster| {
+        let producer = warmed_up(&kafka, builder(&kafka)).await;
+        let silence = cluster.next(Api::Produce).hold_request();
+        let mut queued = 0;
+
+        while timeout(millis(5), producer.send(record("a", 100_000))).await.is_ok() {
+            queued += 1;
+        }
+
+        assert_eq!(queued, 14);
+        producer.try_send(&record("b", 100_000)).unwrap();
+        silence.lift();
+        producer.close().await.unwrap();
+        assert_eq!(initials(&cluster), format!("f{}b", "a".repeat(queued)));
     });
 }

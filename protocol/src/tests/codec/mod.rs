@@ -28,7 +28,7 @@ fn compress(codec: Compression, input: &[u8]) -> Vec<u8> {
 }
 
 fn decompress(codec: Compression, input: &[u8]) -> Result<Vec<u8>, CodecError> {
-    Decompressor::default().decompress(codec, input, usize::MAX)
+    Decompressor::default().decompress(codec, input, usize::MAX).map(Vec::from)
 }
 
 fn real_codecs() -> Vec<Compression> {
@@ -48,7 +48,6 @@ fn reused_contexts_round_trip_across_block_boundaries() {
                 let compressed = output.strip_prefix(b"header").expect("compress appends");
                 let expanded = decompressor.decompress(codec, compressed, len).unwrap();
                 assert!(expanded == input, "{codec}, {len} bytes");
-                assert_eq!(expanded.capacity(), len);
             }
         }
     }
@@ -62,13 +61,14 @@ fn every_codec_shrinks_repetitive_data() {
 }
 
 #[test]
-fn a_warm_decompressor_allocates_only_its_result() {
+fn a_warm_decompressor_allocates_no_buffer() {
     for codec in codecs().into_iter().filter(|&codec| codec != Compression::Gzip) {
         let compressed = compress(codec, &orders(200 * KIB));
         let mut decompressor = Decompressor::default();
         let mut expand = || drop(decompressor.decompress(codec, &compressed, MIB).unwrap());
         expand();
-        assert_eq!(allocation_counter::measure(expand).count_total, 1, "{codec}");
+        let allocated = allocation_counter::measure(expand);
+        assert!(allocated.count_total == 1 && allocated.bytes_total < 100, "{codec}: {allocated:?}");
     }
 }
 
@@ -79,7 +79,7 @@ fn a_large_work_buffer_is_not_kept() {
     for (limit, expected) in [(6 * MIB, Some(6 * MIB)), (5 * MIB, None)] {
         let kept = allocation_counter::measure(|| {
             let result = decompressor.decompress(Compression::Lz4, &compressed, limit);
-            assert_eq!(result.ok().map(|bytes| bytes.capacity()), expected);
+            assert_eq!(result.ok().map(|bytes| Vec::from(bytes).capacity()), expected);
         });
         assert_eq!(kept.bytes_current, 0);
     }
@@ -164,7 +164,7 @@ fn survives(codec: Compression, input: &[u8], limit: usize) {
     let (result, peak) = with_peak_bytes(|| decompressor.decompress(codec, input, limit));
     assert!(result.map_or(0, |bytes| bytes.len()) <= limit);
     assert!(peak <= 2 * limit + 64 * KIB, "{codec} held {peak} bytes");
-    assert_eq!(decompressor.decompress(codec, &compress(codec, b"next"), 4).unwrap(), b"next");
+    assert_eq!(decompressor.decompress(codec, &compress(codec, b"next"), 4).unwrap(), b"next"[..]);
 }
 
 proptest! {
