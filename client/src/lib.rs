@@ -46,7 +46,7 @@ pub mod internal {
     pub use crate::error::ErrorExt;
     pub use crate::meter::{Counter, Histogram, Level, Meter};
     pub use crate::properties::{Property, given, property};
-    pub use crate::record::{RecordParts, record_parts};
+    pub use crate::record::{RecordParts, record_of, record_parts};
     pub use crate::retry::{Backoff, persist};
     pub use crate::security::tls::explain as explain_tls;
     pub use crate::settings::{Settings, check_duration, check_name, millis};

@@ -102,6 +102,12 @@ pub fn record_parts<'r, 'a>(record: &'r Record<'a>) -> &'r RecordParts<'a> {
     &record.0
 }
 
+/// Builds a record in one step, where a chain of setters would move it for each.
+#[inline]
+pub fn record_of(parts: RecordParts<'_>) -> Record<'_> {
+    Record(parts)
+}
+
 /// A key, a value or a header's value: bytes that are borrowed or owned, or null.
 ///
 /// It converts from strings, slices, arrays, vectors and [`Bytes`], and from an `Option` of those, where `None` is null.

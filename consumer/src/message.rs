@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use semel_client::internal::{RecordParts, record_of};
 use semel_client::{Offset, Record, Timestamp, TopicPartition};
 use semel_protocol::batch::{BatchHeader, RecordSpan};
 
@@ -127,12 +128,15 @@ impl Message {
     /// A record for `topic` with the same key, value and headers, which copies none of the values.
     ///
     /// The producer chooses its partition and time. Bytes of a header's name that are not UTF-8 become U+FFFD.
+    #[inline]
     pub fn to_record(&self, topic: impl Into<Cow<'static, str>>) -> Record<'static> {
-        let record = Record::to(topic).key(self.key_bytes()).value(self.value_bytes());
-        self.headers().fold(record, |record, (name, value)| {
+        let mut headers = Vec::new();
+        for (name, value) in self.headers() {
             let value = value.map(|value| self.source.records.slice_ref(value));
-            record.header(String::from_utf8_lossy(name).into_owned(), value)
-        })
+            headers.push((String::from_utf8_lossy(name).into_owned().into(), value.into()));
+        }
+        let (topic, key, value) = (topic.into(), self.key_bytes().into(), self.value_bytes().into());
+        record_of(RecordParts { topic, partition: None, timestamp: None, key, value, headers })
     }
 
     #[inline]

@@ -139,8 +139,8 @@ impl DeadLetterWriter {
         };
         let (mut deliveries, mut failure) = (Vec::new(), None);
         // A dead letter is one record.
-        for record in outputs.iter().flat_map(|output| &output.records) {
-            match semel_producer::internal::send(producer, record).await {
+        for record in outputs.iter().flat_map(|output| output.records.iter()) {
+            match producer.send(record).await {
                 Ok(delivery) => deliveries.push(delivery),
                 Err(error) => {
                     failure = Some(error);

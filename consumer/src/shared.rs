@@ -31,6 +31,8 @@ pub(crate) struct Shared {
     pub wake_listener: Notify,
     /// Asks for a heartbeat ahead of time, to learn whether the consumer is still a member.
     pub doubt_membership: Notify,
+    /// Lets the watch for a stall go without a timer of its own.
+    pub heartbeat_due: Notify,
     /// Tells the reader to consult the state before its next record, which otherwise takes no lock.
     changed: AtomicBool,
     state: Mutex<State>,
@@ -107,6 +109,7 @@ impl Shared {
             wake_member: Notify::new(),
             wake_listener: Notify::new(),
             doubt_membership: Notify::new(),
+            heartbeat_due: Notify::new(),
             changed: AtomicBool::new(false),
             state: Mutex::new(state),
         })

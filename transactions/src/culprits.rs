@@ -1,10 +1,18 @@
 //! Sending a transaction's records, and finding the ones that Kafka will never take.
 
+use std::borrow::Borrow;
+
 use futures::FutureExt;
 use semel_client::{Error, ErrorCode, ErrorKind, Record};
 use semel_producer::Delivery;
+use tokio::task::coop::unconstrained;
+use tokio::task::yield_now;
 
 use crate::{Transaction, TransactionalProducer};
+
+/// More than tokio's budget allows. On a shared thread the records then leave first, and handlers make the next ones
+/// while the commit waits for the brokers.
+const RECORDS_PER_TURN: usize = 2048;
 
 /// The records of one transaction. Each belongs to an item, which the caller knows by its index.
 #[derive(Debug, Default)]
@@ -16,22 +24,31 @@ pub struct Sent {
 
 impl Sent {
     /// The transaction's commit reports any failure.
-    pub async fn send<'a>(
+    pub async fn send<'a, Records: IntoIterator<Item: Borrow<Record<'a>>>>(
         transaction: &mut Transaction<'_>,
         items: impl IntoIterator<Item = usize>,
-        records_of: impl Fn(usize) -> &'a [Record<'a>],
+        records_of: impl Fn(usize) -> Records,
     ) -> Self {
         let mut sent = Self::default();
-        for index in items {
-            for record in records_of(index) {
-                match transaction.send_borrowed(record).await {
-                    Ok(delivery) => sent.deliveries.push((index, delivery)),
-                    // Going on finds every oversized record at once, though the transaction is lost.
-                    Err(error) if error.kind() == ErrorKind::Rejected => sent.refused.push((index, error)),
-                    Err(_) => {}
+        unconstrained(async {
+            let mut count = 0_usize;
+            for index in items {
+                let mut records = records_of(index).into_iter();
+                while let Some(record) = &records.next() {
+                    match transaction.send_borrowed(record.borrow()).await {
+                        Ok(delivery) => sent.deliveries.push((index, delivery)),
+                        // Going on finds every oversized record at once, though the transaction is lost.
+                        Err(error) if error.kind() == ErrorKind::Rejected => sent.refused.push((index, error)),
+                        Err(_) => {}
+                    }
+                    count += 1;
+                    if count.is_multiple_of(RECORDS_PER_TURN) {
+                        yield_now().await;
+                    }
                 }
             }
-        }
+        })
+        .await;
         sent
     }
 
@@ -39,10 +56,10 @@ impl Sent {
     ///
     /// A broker rejects a whole batch for one record, so suspects are tried in halves, in transactions that abort. An
     /// error is that of beginning one.
-    pub async fn find_culprits<'a>(
+    pub async fn find_culprits<'a, Records: IntoIterator<Item: Borrow<Record<'a>>>>(
         mut self,
         producer: &mut TransactionalProducer,
-        records_of: impl Fn(usize) -> &'a [Record<'a>] + Copy,
+        records_of: impl Fn(usize) -> Records + Copy,
     ) -> Result<Vec<(usize, Error)>, Error> {
         let mut culprits = std::mem::take(&mut self.refused);
         let mut parties = vec![self.suspects()];

@@ -14,13 +14,16 @@ use semel_consumer::internal::GroupOffsets;
 use semel_producer::internal::{Identity, Registrar};
 use semel_protocol::messages::{
     AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse, AddPartitionsToTxnTopic,
-    EndTxnRequest, InitProducerIdRequest, TxnOffsetCommitRequest, TxnOffsetCommitRequestPartition,
-    TxnOffsetCommitRequestTopic, TxnOffsetCommitResponse,
+    DescribeTransactionsRequest, EndTxnRequest, InitProducerIdRequest, TxnOffsetCommitRequest,
+    TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic, TxnOffsetCommitResponse,
 };
 use semel_protocol::{ProducerEpoch, ProducerId, Request};
+use tokio::time::{Instant, sleep, timeout_at};
 
 /// Back to back, most transactions meet the previous one still being finished, which takes a few milliseconds.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
+/// On a fast network the markers take a few round trips, which is less than tokio's shortest sleep.
+const LOOKS_WITHOUT_PAUSE: u32 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Decision {
@@ -216,6 +219,28 @@ impl Requests {
         let response =
             self.ask(&self.coordinator, task, &request, versions, |response| response.error_code, note).await?;
         Ok(response.producer_id.known().map(|id| Identity { id, epoch: response.producer_epoch }))
+    }
+
+    /// Waits, until `deadline` at most, while the coordinator writes the markers of a transaction that has ended.
+    ///
+    /// This only saves time, so any failure ends the wait.
+    pub async fn await_markers(&self, deadline: Instant) {
+        let request = DescribeTransactionsRequest { transactional_ids: vec![self.transactional_id.clone()] };
+        let watch = async {
+            for look in 1.. {
+                // With the short deadline, a slow answer would cost the connection.
+                let answer =
+                    self.coordinator.call(&request, Terms::until(self.cluster.deadline()), |_| ErrorCode::NONE);
+                let states = answer.await.map(|response| response.transaction_states).unwrap_or_default();
+                if !states.iter().any(|state| state.transaction_state.starts_with("Prepare")) {
+                    break;
+                }
+                if look >= LOOKS_WITHOUT_PAUSE {
+                    sleep(FIRST_PAUSE).await;
+                }
+            }
+        };
+        _ = timeout_at(deadline, watch).await;
     }
 
     /// `note` hears of each attempt that fails.

@@ -1,6 +1,7 @@
 //! The life of a transactional id's epochs: what each transaction's end leaves to do, and what an answer proves.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use semel_client::internal::{Coordinator, Environment, ErrorExt, TransactionVersion};
 use semel_client::{Error, ErrorCode, ErrorKind, TopicPartition};
@@ -14,6 +15,10 @@ use tracing::Span;
 use crate::error::CommitError;
 use crate::meters::Meters;
 use crate::requests::{Decision, Doubts, PartitionRegistrar, Requests};
+
+/// Under the second protocol, a leader that finds the last transaction's markers unwritten holds a write for this long
+/// before it looks again (`add.partitions.to.txn.retry.backoff.ms`). Asking the coordinator first is far quicker.
+const LEADERS_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Debug)]
 enum Stage {
@@ -64,6 +69,8 @@ pub(crate) struct Session {
     /// What the open transaction's requests have left in doubt.
     doubts: Arc<Doubts>,
     strays: Strays,
+    /// Until when the next transaction may wait for the last one's markers.
+    markers_awaited_until: Option<Instant>,
     /// The latest group's coordinator, with its connection.
     group: Option<(String, Coordinator)>,
     pub meters: Meters,
@@ -84,10 +91,12 @@ impl Session {
             needs_new_epoch: false,
             doubts: Arc::default(),
             strays: Strays::default(),
+            markers_awaited_until: None,
             group: None,
         })
     }
 
+    #[inline]
     pub fn producer(&self) -> &Producer {
         &self.producer
     }
@@ -106,6 +115,9 @@ impl Session {
 
     pub async fn begin(&mut self) -> Result<(), Error> {
         self.finish_previous().await?;
+        if let Some(deadline) = self.markers_awaited_until.take().filter(|deadline| Instant::now() < *deadline) {
+            self.requests.await_markers(deadline).await;
+        }
         let version = self.requests.cluster().transaction_version();
         if self.needs_new_epoch || self.doubts.has_straggler() || version != self.version {
             self.renew_epoch().await?;
@@ -321,6 +333,7 @@ impl Session {
         if let Some(next) = next {
             (self.identity, self.needs_new_epoch, self.doubts) = (next, false, Arc::default());
             self.strays = Strays::default();
+            self.markers_awaited_until = Some(Instant::now() + LEADERS_PAUSE);
         }
         self.stage = Stage::Ready;
         Ok(())

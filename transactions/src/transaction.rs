@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 
+use futures::TryFutureExt;
 use semel_client::internal::ErrorExt;
 use semel_client::{Error, ErrorKind, Record};
 use semel_consumer::Offsets;
@@ -31,6 +32,7 @@ impl Transaction<'_> {
         Self { session: Some(session), producer: PhantomData }
     }
 
+    #[inline]
     fn session(&mut self) -> &mut Session {
         self.session.as_mut().expect(HELD)
     }
@@ -45,9 +47,13 @@ impl Transaction<'_> {
         self.send_borrowed(&record).await
     }
 
-    pub(crate) async fn send_borrowed(&mut self, record: &Record<'_>) -> Result<Delivery, Error> {
+    #[inline]
+    pub(crate) fn send_borrowed<'a>(
+        &'a mut self,
+        record: &'a Record<'a>,
+    ) -> impl Future<Output = Result<Delivery, Error>> {
         let producer = self.session().producer();
-        records::send(producer, record).await.inspect_err(|error| records::fail(producer, error.clone()))
+        records::send(producer, record).inspect_err(|error| records::fail(producer, error.clone()))
     }
 
     /// Adds a consumer's progress: a [`Message`](semel_consumer::Message), a [`Batch`](semel_consumer::Batch) or

@@ -19,6 +19,8 @@ pub const FETCH_BYTES: usize = 50 << 20;
 pub const FETCH_WAIT: Duration = Duration::from_millis(500);
 /// How long a transaction of `copy` stays open after its first record.
 pub const COMMIT_INTERVAL: Duration = Duration::from_millis(100);
+/// The name of a thread whose wake-ups are not the client's.
+pub const TIMEKEEPER: &str = "timekeeper";
 /// The exit code of a contender that lacks the workload.
 pub const UNSUPPORTED: i32 = 3;
 

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use contract::{Tally, UNSUPPORTED};
+use contract::{TIMEKEEPER, Tally, UNSUPPORTED};
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
@@ -75,10 +75,12 @@ impl Contender {
 
     /// How many times its threads have gone to sleep.
     pub fn sleeps(&self) -> Result<u64> {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.id))?;
-        threads
-            .map(|thread| field(&fs::read_to_string(thread?.path().join("status"))?, "voluntary_ctxt_switches:"))
-            .sum()
+        let mut sleeps = 0;
+        for thread in fs::read_dir(format!("/proc/{}/task", self.id))? {
+            let status = fs::read_to_string(thread?.path().join("status"))?;
+            sleeps += if status.contains(TIMEKEEPER) { 0 } else { field(&status, "voluntary_ctxt_switches:")? };
+        }
+        Ok(sleeps)
     }
 
     pub async fn finish(mut self) -> Result<()> {

@@ -115,8 +115,8 @@ const PER_RECORD: &[&str] = &["handler=record"];
 /// A fetch is answered every 500 ms, and a heartbeat is due every 3 s. That wakes the client for its answer, and up to
 /// three times for its timer, which passes through the levels of tokio's wheel.
 const MEMBER_WAKE_UPS: f64 = 2.0 + 4.0 / 3.0;
-/// The timer that ends the measurement.
-const PRODUCER_WAKE_UPS: f64 = 0.3;
+/// A timer that was set for the last request is left to fire.
+const PRODUCER_WAKE_UPS: f64 = 0.25;
 
 #[rustfmt::skip]
 pub const ROWS: &[Row] = &[

@@ -1,12 +1,13 @@
 //! A component that has done a little work, and then has none.
 
 use std::future::pending;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use contract::{Job, Pass, Tally};
+use contract::{Job, Pass, TIMEKEEPER, Tally};
 use semel::{Client, Consumer, Message, Producer, Record, WorkerPool};
-use tokio::time::sleep;
+use tokio::sync::oneshot;
 
 use crate::reading::pipeline;
 
@@ -15,14 +16,16 @@ const SETTLING: Duration = Duration::from_secs(2);
 const RESTING: Duration = Duration::from_secs(12);
 
 pub async fn rest(client: &Client, job: &Job, pass: &'static Pass, component: &str) -> Result<()> {
-    let watch = async {
-        sleep(SETTLING).await;
+    let (report, watch) = oneshot::channel();
+    let keep_time = || {
+        thread::sleep(SETTLING);
         pass.ready()?;
-        sleep(RESTING).await;
-        Ok(pass.done(Tally::default())?)
+        thread::sleep(RESTING);
+        pass.done(Tally::default())
     };
+    thread::Builder::new().name(TIMEKEEPER.into()).spawn(move || report.send(keep_time()))?;
     tokio::select! {
-        watched = watch => watched,
+        watched = watch => Ok(watched??),
         ended = keep_alive(client, job, pass, component) => ended,
     }
 }

@@ -3,16 +3,11 @@
 //! Handing out a record takes no lock and reads no clock. So the application is prodded now and then, which makes its
 //! next request, or the one that it is waiting in, come through the shared state.
 
-use std::time::Duration;
-
 use semel_client::internal::ErrorExt;
 use semel_client::{Error, ErrorKind};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, timeout};
 
 use crate::shared::{Shared, State};
-
-/// A stall is noticed up to twice this much late, and never early.
-const LONGEST_TICK: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(crate) struct Pulse {
@@ -27,7 +22,8 @@ pub(crate) async fn stalled(shared: &Shared, group: &str) -> Error {
     let limit = shared.settings.max_poll_interval;
     let mut prodded = Instant::now();
     let what = loop {
-        sleep(LONGEST_TICK.min(limit / 20)).await;
+        // A stall is noticed up to two of these late, and never early.
+        _ = timeout(limit / 20, shared.heartbeat_due.notified()).await;
         let (mut state, now) = (shared.lock(), Instant::now());
         if state.assignment.notices.call_began().is_some_and(|began| now - began >= limit) && !state.is_closing() {
             break "the rebalance listener has not returned";

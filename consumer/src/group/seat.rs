@@ -15,10 +15,15 @@ pub(crate) struct Seat<'a> {
 }
 
 impl Seat<'_> {
-    /// Logs a rebalance. Most causes are a [`Cause::text`](super::Cause::text).
+    /// Logs and counts a rebalance. Most causes are a [`Cause::text`](super::Cause::text).
     pub fn rebalancing(self, cause: &str) {
-        tracing::info!(group = self.group.id, cause, "rebalancing");
+        self.explain(cause);
         self.shared.meter.counter("semel_consumer_rebalances_total").increment(1);
+    }
+
+    /// Logs a further cause of the rebalance that is under way.
+    pub fn explain(self, cause: &str) {
+        tracing::info!(group = self.group.id, cause, "rebalancing");
     }
 
     /// Takes on what is new in `partitions`, starts to revoke what is missing, and withdraws any complaint.
@@ -75,6 +80,7 @@ impl Seat<'_> {
 
     /// To be taken before a heartbeat is sent.
     pub fn probe(self) -> Probe {
+        self.shared.heartbeat_due.notify_waiters();
         self.shared.lock().proofs.probe()
     }
 

@@ -17,13 +17,21 @@ use tracing::Instrument;
 
 use super::board::Board;
 use super::failure::Failure;
+use super::packed::Packed;
 use super::scheduler::{Ending, JobId};
-use super::trace::handler_span;
+use super::trace::{handler_span, inherit_trace, trace_of};
 use super::work::Work;
 
 pub(super) type Handled = Result<Vec<Record<'static>>, Failure>;
 
 type Hire = Arc<dyn Fn(Worker) + Send + Sync>;
+
+/// What every worker does with a job.
+pub(super) struct Duty<Handler> {
+    pub handler: Handler,
+    pub timeout: Option<Duration>,
+    pub trace_headers: Vec<String>,
+}
 
 #[derive(Clone)]
 pub(super) struct Worker {
@@ -116,8 +124,7 @@ impl Worker {
     pub async fn run<Handling: Future<Output = Handled>>(
         self,
         board: Arc<Board>,
-        handler: Arc<impl Fn(Work) -> Handling>,
-        timeout: Option<Duration>,
+        duty: Arc<Duty<impl Fn(Work) -> Handling>>,
     ) {
         let mut ended = None;
         loop {
@@ -127,7 +134,7 @@ impl Worker {
                 Turn::Run(job, work) => {
                     // A handler that never waits must still let other tasks run.
                     consume_budget().await;
-                    let mut attempt = pin!(attempt(&*handler, work, timeout));
+                    let mut attempt = pin!(attempt(&duty, work));
                     let ending = loop {
                         tokio::select! {
                             biased;
@@ -167,19 +174,22 @@ impl Worker {
 }
 
 async fn attempt<Handling: Future<Output = Handled>>(
-    handler: &impl Fn(Work) -> Handling,
+    Duty { handler, timeout, trace_headers }: &Duty<impl Fn(Work) -> Handling>,
     work: Work,
-    timeout: Option<Duration>,
-) -> Handled {
-    let span = handler_span(&work);
+) -> Result<Packed, Failure> {
+    let (span, trace) = (handler_span(&work), trace_of(&work));
     let handling = AssertUnwindSafe(async { handler(work).await }.instrument(span)).catch_unwind();
-    let caught = match timeout {
+    let caught = match *timeout {
         None => handling.await,
         Some(timeout) => tokio::time::timeout(timeout, handling)
             .await
             .map_err(|_| format!("the handler took longer than its handler_timeout of {timeout:?}"))?,
     };
-    caught.map_err(|panic| format!("the handler panicked: {}", panic_text(&*panic)))?
+    let mut records = caught.map_err(|panic| format!("the handler panicked: {}", panic_text(&*panic)))??;
+    if let Some(input) = trace {
+        records = inherit_trace(trace_headers, &input, records);
+    }
+    Ok(Packed::new(&records))
 }
 
 fn panic_text(panic: &(dyn Any + Send)) -> &str {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use semel_client::internal::{Cluster, ErrorExt};
-use semel_client::{Error, ErrorKind, Offset, Record, TopicPartition};
+use semel_client::{Error, ErrorKind, Offset, TopicPartition};
 use semel_protocol::LeaderEpoch;
 use tokio::sync::oneshot;
 
 use super::map::CommitMap;
+use super::packed::Packed;
 use super::scheduler::{JobId, Progress, Track, TrackId};
 use crate::internal::{GroupOffsets, PartitionOffset};
 use crate::membership::Tenure;
@@ -75,7 +76,7 @@ impl Settlement {
 #[derive(Debug)]
 pub struct Output {
     /// Never empty.
-    pub records: Vec<Record<'static>>,
+    pub records: Packed,
     /// If such a one is rejected, nothing can take its place.
     pub is_dead_letter: bool,
     pub(super) job: JobId,

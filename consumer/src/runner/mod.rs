@@ -12,6 +12,7 @@ mod handle;
 mod ledger;
 mod map;
 mod meters;
+mod packed;
 mod scheduler;
 mod settings;
 mod steward;
@@ -28,7 +29,7 @@ use semel_client::{Error, Record};
 
 use self::board::{Board, Life};
 use self::committer::Committer;
-use self::crew::{Crew, Handled};
+use self::crew::{Crew, Duty, Handled};
 pub use self::failure::{Failure, excuse};
 pub use self::handle::{Blocker, RunnerHandle, Status};
 pub use self::ledger::{Checkpoint, GroupLink, Ledger, Output, Settled, Settlement, Start};
@@ -170,10 +171,11 @@ impl Runner {
         shared.budget.set_limit(shared.settings.memory_limit - memory);
 
         let environment = shared.cluster.environment().clone();
-        let (handler, timeout) = (Arc::new(handler), self.settings.handler_timeout);
+        let RunnerSettings { handler_timeout: timeout, trace_headers, .. } = self.settings.clone();
+        let duty = Arc::new(Duty { handler, timeout, trace_headers });
         let hire = {
             let (environment, board) = (environment.clone(), board.clone());
-            move |worker: crew::Worker| environment.spawn(worker.run(board.clone(), handler.clone(), timeout))
+            move |worker: crew::Worker| environment.spawn(worker.run(board.clone(), duty.clone()))
         };
         board.update(|board| {
             board.scheduler.configure(self.settings.clone(), group, memory, environment.fork_generator());

@@ -93,7 +93,7 @@ impl<'a> Steward<'a> {
             // Copied and hashed before the lock is taken, which the workers need.
             let with_lane = |work: Work| (work.lane(self.order, &self.hasher), work);
             let works: Vec<(Option<Lane>, Work)> = match self.portion {
-                Portion::Record => run.iter().map(|message| with_lane(Work::One(message.detached(1)))).collect(),
+                Portion::Record => Work::for_each_of(run).map(with_lane).collect(),
                 Portion::Batch => vec![with_lane(Work::Many(Message::all_detached(run, 1)))],
             };
             self.board.update(|BoardState { scheduler, read_trouble, .. }| {

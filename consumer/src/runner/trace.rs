@@ -23,11 +23,17 @@ pub(super) fn handler_span(work: &Work) -> Span {
     )
 }
 
+/// The input whose trace the outputs may take over.
+#[inline]
+pub(super) fn trace_of(work: &Work) -> Option<Message> {
+    match work {
+        Work::One(input) if input.headers().len() > 0 => Some(input.clone()),
+        _ => None,
+    }
+}
+
 /// The headers belong together, so an output that has any of them is left alone.
 pub(super) fn inherit_trace(names: &[String], input: &Message, outputs: Vec<Record<'static>>) -> Vec<Record<'static>> {
-    if input.headers().len() == 0 {
-        return outputs;
-    }
     let inherit = |output: Record<'static>| {
         if record_parts(&output).headers.iter().any(|(name, _)| names.iter().any(|wanted| wanted == name)) {
             return output;

@@ -1,6 +1,7 @@
 //! What one call of a handler is given.
 
-use std::hash::{BuildHasher, RandomState};
+use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, Hasher, RandomState};
 use std::slice;
 
 use semel_client::Offset;
@@ -11,8 +12,13 @@ use crate::{Batch, Message};
 /// What a waiting record costs beside its bytes: its own copy of its batch's details, and its place in a track.
 pub(super) const RECORD_OVERHEAD: usize = 400;
 
-/// Records of one partition. They own their bytes: a view into a response would keep all of that alive for as long as a
-/// key is stuck.
+/// Neighbours that wait one by one share a buffer of up to this size. A running handler keeps all of it alive.
+const SHARED_BYTES: usize = 4096;
+/// More than the lengths of a record's fields take.
+const FRAMING: usize = 16;
+
+/// Records of one partition. They are copies: a view into a response would keep all of that alive for as long as a key
+/// is stuck.
 #[derive(Clone, Debug)]
 pub(super) enum Work {
     One(Message),
@@ -24,7 +30,40 @@ pub(super) enum Work {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Lane(u64);
 
+/// A lane is a keyed hash already.
+pub(super) type LaneMap<T> = HashMap<Lane, T, BuildHasherDefault<Unchanged>>;
+
+#[derive(Default)]
+pub(super) struct Unchanged(u64);
+
+impl Hasher for Unchanged {
+    fn finish(&self) -> u64 {
+        self.0
+    }
+
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = u64::from_ne_bytes(bytes.try_into().unwrap_or_default());
+    }
+}
+
 impl Work {
+    /// Copies each of these records of one partition.
+    pub fn for_each_of(messages: &[Message]) -> impl Iterator<Item = Self> {
+        let largest = messages.iter().map(Message::size).max().unwrap_or(0);
+        let neighbours = messages.chunks((SHARED_BYTES / (largest + FRAMING)).max(1));
+        neighbours.flat_map(|neighbours| Message::all_detached(neighbours, 1)).map(Self::One)
+    }
+
+    /// Lets go of its neighbours' bytes.
+    pub fn isolate(&mut self) {
+        if let Self::One(message) = self
+            && message.source().records.len() > message.size() + FRAMING
+        {
+            *message = message.detached(1);
+        }
+    }
+
     pub fn messages(&self) -> &[Message] {
         match self {
             Self::One(message) => slice::from_ref(message),

@@ -3,7 +3,7 @@
 use std::future::pending;
 
 use metrics::set_default_local_recorder;
-use semel::{ErrorCode, Failure, Producer, Record, TransactionalProducer};
+use semel::{Consumer, ErrorCode, Failure, Producer, Record, TransactionalProducer};
 
 use super::recorder::Readings;
 use crate::pool::shop::*;
@@ -70,6 +70,27 @@ fn lag_follows_the_application_and_goes_with_the_partition() {
         assert_eq!(readings.counter(&series("rebalances_total")), 1);
         consumer.close().await.unwrap();
         assert_eq!(lag(), 0.0);
+    });
+}
+
+#[test]
+fn a_leader_counts_each_round_once_though_it_logs_several_causes() {
+    on_embedded(async |kafka, _| {
+        let readings = Readings::default();
+        let _recording = set_default_local_recorder(&readings);
+        let orders = kafka.topic("orders", 1).await;
+        let join = async |name: &str| {
+            let client = kafka.client_builder().client_id(name).connect().await.unwrap();
+            let mut consumer = Consumer::builder(&client).group("billing").subscribe([&orders]).build().await.unwrap();
+            consumer.joined().await.unwrap();
+            consumer
+        };
+
+        let _members = (join("leader").await, join("follower").await);
+        sleep(seconds(10)).await;
+
+        let count = |name| readings.counter(&format!("semel_consumer_rebalances_total client={name} group=billing"));
+        assert_eq!(["leader", "follower"].map(count), [2, 1]);
     });
 }
 

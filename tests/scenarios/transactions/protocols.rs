@@ -44,6 +44,23 @@ fn each_protocol_keeps_to_its_own_requests_versions_and_epochs() {
     });
 }
 
+#[tokio::test(start_paused = true)]
+async fn the_next_transaction_waits_for_the_markers_but_no_longer_than_a_leader_would() {
+    let cluster = TestCluster::builder().transaction_version(V2).topic("invoices", 1).start();
+    let mut producer = TransactionalProducer::builder(&cluster.client(), BILLING).build().await.unwrap();
+
+    for (markers_take, pause, waits) in [(5, 0, 5..=6), (50, 0, 20..=21), (50, 25, 0..=0)] {
+        cluster.delay_markers(millis(markers_take));
+        written(&mut producer, "invoices", &["paid"]).await.commit().await.unwrap();
+        sleep(millis(pause)).await;
+        let started = tokio::time::Instant::now();
+        producer.begin().await.unwrap().commit().await.unwrap();
+
+        let waited = started.elapsed().as_millis();
+        assert!(waits.contains(&waited), "it waited {waited} ms for markers that took {markers_take} ms");
+    }
+}
+
 #[test]
 fn an_empty_transaction_sends_nothing() {
     on_embedded(async |kafka, cluster| {

@@ -54,7 +54,7 @@ impl TransactionLedger {
             self.prove_map_size(checkpoint, group).await?;
         }
         let mut transaction = self.begin().await?;
-        let records_of = |index: usize| settlement.outputs[index].records.as_slice();
+        let records_of = |index: usize| settlement.outputs[index].records.iter();
         let sent = Sent::send(&mut transaction, 0..settlement.outputs.len(), records_of).await;
         // As late as possible, so that the generation is the latest.
         let offsets = group.claim(&settlement.checkpoints).map_err(Settled::NotStored)?;

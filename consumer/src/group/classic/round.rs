@@ -29,7 +29,7 @@ impl ClassicMember<'_> {
         let assignor = self.elected(&joined)?;
         let (assignments, survey) = if joined.leader == joined.member_id {
             let plan = Plan::new(shared, joined.members, self.session.expiry()).await?;
-            plan.explain(&mut self.roster).iter().for_each(|cause| self.seat.rebalancing(cause));
+            plan.explain(&mut self.roster).iter().for_each(|cause| self.seat.explain(cause));
             // A static leader that has restarted finds the partitions assigned already (KIP-814).
             let (assignments, survey) = plan.carry_out(Some(assignor).filter(|_| !joined.skip_assignment))?;
             (assignments, Some(survey))

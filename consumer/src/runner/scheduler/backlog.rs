@@ -1,16 +1,15 @@
 //! One partition's unfinished records: which may start, and what may be committed.
 
-use std::cmp::Reverse;
-use std::collections::hash_map::Entry as Slot;
-use std::collections::{BTreeMap, BinaryHeap, HashMap, VecDeque};
+use std::collections::VecDeque;
 
 use semel_client::Offset;
 use semel_protocol::LeaderEpoch;
 use tokio::time::Instant;
 
+use super::entries::{Entries, Lowest};
 use crate::Message;
 use crate::runner::map::{self, CommitMap};
-use crate::runner::work::{Lane, Work};
+use crate::runner::work::{Lane, LaneMap, Work};
 
 /// Room for this many entries is never worth giving back.
 const LEAST_CAPACITY: usize = 16;
@@ -35,13 +34,13 @@ pub(in crate::runner) struct Entry {
 
 #[derive(Debug, Default)]
 pub(in crate::runner) struct Backlog {
-    entries: BTreeMap<Offset, Entry>,
+    entries: Entries<Entry>,
     /// Unfinished records below the mark that an earlier owner left, or that were shed. All lie past `entries`.
     unread: VecDeque<Offset>,
     /// The last entry of each lane that has any.
-    lane_ends: HashMap<Lane, Offset>,
+    lane_ends: LaneMap<Offset>,
     /// Entries at the head of their lanes that are neither running nor resting, with their serials.
-    ready: BinaryHeap<Reverse<(Offset, u64)>>,
+    ready: Lowest<(Offset, u64)>,
     /// Everything below this has been read. It is unknown at first, without a committed offset.
     position: Option<Offset>,
     epochs: Epochs,
@@ -49,6 +48,8 @@ pub(in crate::runner) struct Backlog {
     mark: Offset,
     /// Just past the highest record ever started, and so the furthest that the mark can get without another start.
     reach: Offset,
+    /// The entries below this keep only their own bytes alive.
+    isolated_until: Offset,
     /// How many entries and unread records lie below the reach.
     listed: usize,
     /// The serials of the first entry past the reach, and of the next to come.
@@ -122,17 +123,17 @@ impl Backlog {
     }
 
     pub fn oldest(&self) -> Option<&Entry> {
-        self.entries.values().next()
+        self.entries.iter().next().map(|(_, entry)| entry)
     }
 
     pub fn get_mut(&mut self, offset: Offset) -> Option<&mut Entry> {
-        self.entries.get_mut(&offset)
+        self.entries.get_mut(offset)
     }
 
     /// The entry that would hold the record at `offset`.
     pub fn holder_of(&self, offset: Offset) -> Option<Offset> {
-        let (first, entry) = self.entries.range(..=offset).next_back()?;
-        (offset <= entry.work.last().offset()).then_some(*first)
+        let (first, entry) = self.entries.at_or_before(offset)?;
+        (offset <= entry.work.last().offset()).then_some(first)
     }
 
     pub fn first_unread(&self) -> Option<Offset> {
@@ -185,9 +186,9 @@ impl Backlog {
         }
         self.cost += cost;
         self.held += work.messages().len();
-        match lane.and_then(|lane| self.lane_ends.insert(lane, offset)).and_then(|end| self.entries.get_mut(&end)) {
+        match lane.and_then(|lane| self.lane_ends.insert(lane, offset)).and_then(|end| self.entries.get_mut(end)) {
             Some(predecessor) => predecessor.next_in_lane = Some(offset),
-            None => self.ready.push(Reverse((offset, serial))),
+            None => self.ready.push((offset, serial)),
         }
         let (attempts, excused, last_failure, rests_until, next_in_lane) = (0, 0, None, None, None);
         self.entries.insert(
@@ -198,13 +199,13 @@ impl Backlog {
 
     /// Whether the lowest ready entry may start. One that raises the reach needs `leeway`.
     pub fn can_start(&self, leeway: Leeway) -> bool {
-        let Some(&Reverse((offset, serial))) = self.ready.peek() else { return false };
+        let Some((offset, serial)) = self.ready.peek() else { return false };
         match leeway {
             _ if offset < self.reach => true,
             Leeway::None => false,
             Leeway::Unlimited => true,
             Leeway::MapSize(characters) => {
-                let base = self.entries.keys().next().unwrap_or(&offset);
+                let base = self.entries.iter().next().map_or(offset, |(first, _)| first);
                 map::fits(self.listed + self.newly_listed(serial), offset.0 + 1 - base.0, characters)
             }
         }
@@ -217,27 +218,27 @@ impl Backlog {
 
     /// Takes the entry that [`can_start`](Self::can_start) allowed.
     pub fn start(&mut self) -> Option<(Offset, &mut Entry)> {
-        let Reverse((offset, serial)) = self.ready.pop()?;
+        let (offset, serial) = self.ready.pop()?;
         if offset >= self.reach {
             self.listed += self.newly_listed(serial);
             self.serials.0 = self.serials.0.max(serial + 1);
         }
-        let entry = self.entries.get_mut(&offset)?;
+        let entry = self.entries.get_mut(offset)?;
         self.reach = self.reach.max(Offset(entry.work.last().offset().0 + 1));
         Some((offset, entry))
     }
 
     /// Lets an entry that was started start again.
     pub fn make_ready(&mut self, offset: Offset) {
-        if let Some(entry) = self.entries.get_mut(&offset) {
+        if let Some(entry) = self.entries.get_mut(offset) {
             entry.rests_until = None;
-            self.ready.push(Reverse((offset, entry.serial)));
+            self.ready.push((offset, entry.serial));
         }
     }
 
     /// Halves an entry that was started, and makes the first half ready. Returns `false` for a single record.
     pub fn split(&mut self, offset: Offset) -> bool {
-        let Some(first) = self.entries.get_mut(&offset) else { return false };
+        let Some(first) = self.entries.get_mut(offset) else { return false };
         let Some(work) = first.work.split_off() else { return false };
         let (second_offset, cost) = (work.first().offset(), first.cost / 2);
         first.cost -= cost;
@@ -254,7 +255,7 @@ impl Backlog {
 
     /// Removes an entry that was started, which lets the next in its lane start.
     pub fn finish(&mut self, offset: Offset) -> Option<Work> {
-        let entry = self.entries.remove(&offset)?;
+        let entry = self.entries.remove(offset)?;
         let last = entry.work.last();
         if last.offset() >= self.mark {
             (self.mark, self.epochs.finished) = (Offset(last.offset().0 + 1), epoch_of(last));
@@ -262,10 +263,10 @@ impl Backlog {
         self.listed -= 1;
         self.cost -= entry.cost;
         self.held -= entry.work.messages().len();
-        match (entry.next_in_lane, entry.lane.map(|lane| self.lane_ends.entry(lane))) {
+        match (entry.next_in_lane, entry.lane) {
             (Some(next), _) => self.make_ready(next),
-            (None, Some(Slot::Occupied(lane))) => _ = lane.remove(),
-            (None, _) => {}
+            (None, Some(lane)) => _ = self.lane_ends.remove(&lane),
+            (None, None) => {}
         }
         self.give_back_capacity();
         Some(entry.work)
@@ -275,11 +276,9 @@ impl Backlog {
     pub fn shed(&mut self, keep: usize) -> Option<Offset> {
         let mut shed_from = None;
         while self.entries.len() > 1
-            && let Some(last) = self.entries.last_entry()
-            && last.get().attempts == 0
-            && self.cost - last.get().cost >= keep
+            && let Some(offset) = self.sheddable(keep)
+            && let Some(entry) = self.entries.remove(offset)
         {
-            let (offset, entry) = last.remove_entry();
             self.cost -= entry.cost;
             self.held -= entry.work.messages().len();
             let listed = entry.work.offsets().rev().filter(|offset| *offset < self.mark);
@@ -287,24 +286,41 @@ impl Backlog {
             shed_from = Some(offset);
         }
         let from = shed_from?;
-        self.position = Some(from);
-        self.ready.retain(|Reverse((offset, _))| *offset < from);
+        (self.position, self.isolated_until) = (Some(from), self.isolated_until.min(from));
+        self.ready.retain(|(offset, _)| *offset < from);
         self.lane_ends.clear();
-        for (offset, entry) in &mut self.entries {
+        for (offset, entry) in self.entries.iter_mut_from(Offset(0)) {
             entry.next_in_lane.take_if(|next| *next >= from);
-            self.lane_ends.extend(entry.lane.map(|lane| (lane, *offset)));
+            self.lane_ends.extend(entry.lane.map(|lane| (lane, offset)));
         }
-        let past_reach = self.entries.range(self.reach..).count();
+        let past_reach = self.entries.iter_mut_from(self.reach).count();
         self.listed = self.entries.len() - past_reach + self.unread.len();
         self.serials.1 = self.serials.0 + past_reach as u64;
         self.give_back_capacity();
         Some(from)
     }
 
+    fn sheddable(&self, keep: usize) -> Option<Offset> {
+        let (offset, last) = self.entries.iter().next_back()?;
+        (last.attempts == 0 && self.cost - last.cost >= keep).then_some(offset)
+    }
+
+    /// Neighbours share a buffer, which costs nothing extra past the reach, where all of them still wait. Below it, one
+    /// that is stuck would keep the finished ones' bytes alive.
+    pub fn isolate_overtaken(&mut self) {
+        let until = self.reach.min(self.position.unwrap_or_default());
+        if self.isolated_until < until {
+            let overtaken = self.entries.iter_mut_from(self.isolated_until).take_while(|(offset, _)| *offset < until);
+            overtaken.for_each(|(_, entry)| entry.work.isolate());
+            self.isolated_until = until;
+        }
+    }
+
     /// Each partition in turn can have the whole budget's worth of entries, and must not keep the room for them.
     fn give_back_capacity(&mut self) {
         let enough = 2 * self.entries.len().max(LEAST_CAPACITY);
-        if self.ready.capacity().max(self.lane_ends.capacity()) > 4 * enough {
+        if self.entries.capacity() > 2 * enough {
+            self.entries.shrink_to(enough);
             self.ready.shrink_to(enough);
             self.lane_ends.shrink_to(enough);
         }
@@ -321,7 +337,7 @@ impl Backlog {
     }
 
     fn unfinished(&self) -> impl Iterator<Item = Offset> {
-        self.entries.values().flat_map(|entry| entry.work.offsets()).chain(self.unread.iter().copied())
+        self.entries.iter().flat_map(|(_, entry)| entry.work.offsets()).chain(self.unread.iter().copied())
     }
 
     /// A leader epoch that lasts until `offset` at least, unless the log is truncated. With a map it is the mark's.

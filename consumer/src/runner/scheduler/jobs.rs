@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use semel_client::internal::{ErrorExt, record_parts};
-use semel_client::{Error, ErrorKind, Offset, Payload, Record, TopicPartition};
+use semel_client::internal::ErrorExt;
+use semel_client::{Error, ErrorKind, Offset, TopicPartition};
 use tokio::time::Instant;
 
 use super::{Scheduler, TrackId};
 use crate::runner::dead_letter::{dead_letter, describe};
 use crate::runner::failure::{Failure, Remedy};
 use crate::runner::ledger::Output;
-use crate::runner::trace::inherit_trace;
+use crate::runner::packed::Packed;
 use crate::runner::work::Work;
 
 /// Keeps a handler's own pause from overflowing the clock.
@@ -23,7 +23,7 @@ pub(in crate::runner) struct JobId {
 }
 
 pub(in crate::runner) enum Ending {
-    Done(Vec<Record<'static>>),
+    Done(Packed),
     Failed(Failure),
     Cancelled,
 }
@@ -80,7 +80,7 @@ impl Scheduler {
             Ruling::Fail(cause) => self.give_up(job, &cause),
             Ruling::Skip | Ruling::IsolateThrough(_) => {
                 tracing::warn!(partition = %track.partition, offset = job.offset.0, "skipping a record, as asked");
-                self.complete(job, Vec::new(), false);
+                self.complete(job, Packed::default(), false);
             }
         }
     }
@@ -98,7 +98,7 @@ impl Scheduler {
         self.offer(job.track);
     }
 
-    fn complete(&mut self, job: JobId, records: Vec<Record<'static>>, is_dead_letter: bool) {
+    fn complete(&mut self, job: JobId, records: Packed, is_dead_letter: bool) {
         let Some(track) = self.tracks.get_mut(&job.track) else { return };
         let cost = track.backlog.cost();
         let Some(work) = track.backlog.finish(job.offset) else { return };
@@ -112,12 +112,8 @@ impl Scheduler {
             }
         }
         if !records.is_empty() {
-            let records = match &work {
-                Work::One(input) => inherit_trace(&self.settings.trace_headers, input, records),
-                Work::Many(_) => records,
-            };
-            // An output that has only a view of its input's key still keeps all of the input alive.
-            let bytes = work.cost() + records.iter().map(record_cost).sum::<usize>();
+            // The list of outputs grows by doubling.
+            let bytes = 2 * size_of::<Output>() + records.cost();
             let was_pressing = self.is_output_pressing();
             self.output_bytes += bytes;
             self.outputs.push(Output { records, is_dead_letter, job, last: work.last().offset(), bytes });
@@ -168,7 +164,7 @@ impl Scheduler {
         if self.settings.dead_letters_after.is_some() {
             tracing::warn!(partition = %message.topic_partition(), offset = offset.0, ?cause, "a record becomes a dead letter");
             let record = dead_letter(message, self.settings.dead_letter_topic.as_deref(), &self.group, cause);
-            return self.complete(job, vec![record], true);
+            return self.complete(job, Packed::new(&[record]), true);
         }
         let text = format!(
             "the record at offset {offset} failed for good: {cause}; fix that, skip it, or turn on dead letters"
@@ -223,11 +219,4 @@ fn ruling_on(rulings: &super::Rulings, work: &Work) -> Option<Ruling> {
     let from = if first < last { Offset(0) } else { first };
     let rulings = rulings.get(work.first().topic_partition())?;
     rulings.range(from..=last).rev().find(applies).map(|(_, ruling)| ruling.clone())
-}
-
-fn record_cost(record: &Record<'_>) -> usize {
-    let len = |payload: &Payload<'_>| payload.as_bytes().map_or(0, <[u8]>::len);
-    let parts = record_parts(record);
-    let headers = parts.headers.iter().map(|header| size_of_val(header) + header.0.len() + len(&header.1));
-    size_of_val(record) + parts.topic.len() + len(&parts.key) + len(&parts.value) + headers.sum::<usize>()
 }

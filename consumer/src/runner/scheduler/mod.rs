@@ -1,6 +1,7 @@
 //! Decides which record runs next and what may be committed, for every kind of runner. It does no I/O.
 
 mod backlog;
+mod entries;
 mod jobs;
 mod pressure;
 mod snapshot;

@@ -49,6 +49,7 @@ impl Scheduler {
     pub fn make_room(&mut self, has_idle_workers: bool, now: Instant) -> Room {
         let (limit, total) = (self.pressure.limit, self.waiting_bytes());
         for track in self.tracks.values_mut() {
+            track.backlog.isolate_overtaken();
             track.held_back_until.take_if(|low| track.backlog.cost() <= *low || total <= limit / 4);
         }
         let is_crowded = total > limit - limit / 4;
