@@ -62,8 +62,8 @@ impl Producer {
     /// It waits, for up to [`max_block`](ProducerBuilder::max_block), while its topic is looked up or the producer's
     /// memory is full. Those who wait for memory are served in order. After an error the record is not queued.
     ///
-    /// A sender that outruns the broker also pauses, for up to 10 ms for each 256 KiB by which its partition's queue
-    /// grows, so that the memory fills only when the broker is held up.
+    /// A sender that outruns the broker also pauses, for up to 10 ms at a time, while more than 256 KiB wait in its
+    /// partition. So the memory fills only when the broker is held up.
     ///
     /// # Cancel safety
     ///

@@ -3,7 +3,6 @@
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -15,9 +14,6 @@ use tokio::time::{Instant, timeout_at};
 use crate::accumulator::{Draft, Refusal, Ticket, topic_not_found};
 use crate::delivery::Delivery;
 use crate::shared::Shared;
-
-/// A busy broker answers a request within this time. One that does not is what `buffer_memory` is for.
-const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 
 type Wait<'a> = BoxFuture<'a, Result<Delivery, Error>>;
 
@@ -61,8 +57,8 @@ fn append<'a>(shared: &'a Shared, record: &'a Record<'a>) -> Result<Delivery, Wa
 }
 
 async fn wait_and_append(shared: &Shared, mut draft: Draft<'_>, mut refusal: Refusal) -> Result<Delivery, Error> {
-    let (topic, max_block, began) = (draft.record.topic(), shared.settings.max_block, Instant::now());
-    let deadline = began + max_block;
+    let (topic, max_block) = (draft.record.topic(), shared.settings.max_block);
+    let deadline = Instant::now() + max_block;
     let (mut looked_up, mut last_failure) = (false, None);
     loop {
         match refusal {
@@ -77,8 +73,8 @@ async fn wait_and_append(shared: &Shared, mut draft: Draft<'_>, mut refusal: Ref
                     Err(_) => return Err(topic_not_found(topic, max_block, last_failure)),
                 }
             }
-            Refusal::Ahead => {
-                let pause = began + LONGEST_PAUSE.min(max_block);
+            Refusal::Ahead(until) => {
+                let pause = until.min(deadline);
                 if let Ok(Ok(delivery)) = timeout_at(pause, append_behind_the_driver(shared, &mut draft)).await {
                     return Ok(delivery);
                 }
@@ -99,7 +95,7 @@ async fn append_behind_the_driver(shared: &Shared, draft: &mut Draft<'_>) -> Res
     loop {
         let taken = shared.batches_taken.notified();
         match shared.update(|accumulator| accumulator.append(draft, None)) {
-            Err(Refusal::Ahead) => taken.await,
+            Err(Refusal::Ahead(_)) => taken.await,
             appended => return appended,
         }
     }

@@ -328,12 +328,15 @@ impl Session {
     }
 
     async fn end(&mut self, decision: Decision) -> Result<(), Error> {
+        let asked = Instant::now();
         let next = self.requests.end_txn(self.identity, self.version, decision, &self.doubts).await?;
         // The second protocol's new epoch fences whatever was left on the way.
         if let Some(next) = next {
             (self.identity, self.needs_new_epoch, self.doubts) = (next, false, Arc::default());
             self.strays = Strays::default();
-            self.markers_awaited_until = Some(Instant::now() + LEADERS_PAUSE);
+            // From afar, the markers are written before the next write can arrive.
+            let is_near = asked.elapsed() < LEADERS_PAUSE / 2;
+            self.markers_awaited_until = is_near.then(|| Instant::now() + LEADERS_PAUSE);
         }
         self.stage = Stage::Ready;
         Ok(())

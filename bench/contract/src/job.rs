@@ -3,6 +3,8 @@ use std::io;
 use std::str::FromStr;
 use std::time::Duration;
 
+use tokio::runtime::{Builder, Runtime};
+
 use crate::Corpus;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +32,12 @@ pub struct Job {
     pub linger: Duration,
     /// Zero outside [`Workload::Transactions`].
     pub per_transaction: u64,
+    /// How long a peer's transaction in [`Workload::Copy`] stays open after its first record.
+    pub commit_interval: Duration,
+    /// What a peer asks for in one fetch.
+    pub fetch_bytes: usize,
+    /// Tokio's threads beside the main one.
+    workers: usize,
     /// The warm-up, if there is one, and then the measured pass. Run the same code for each, on a new client.
     pub passes: Vec<Pass>,
     arguments: Arguments,
@@ -75,9 +83,19 @@ impl Job {
             codec,
             linger: Duration::from_millis(arguments.optional("linger_ms")?.unwrap_or_default()),
             per_transaction: arguments.optional("per_transaction")?.unwrap_or_default(),
+            commit_interval: Duration::from_millis(arguments.optional("commit_ms")?.unwrap_or_default()),
+            fetch_bytes: arguments.optional::<usize>("fetch_mib")?.unwrap_or_default() << 20,
+            workers: arguments.optional("workers")?.unwrap_or_default(),
             passes,
             arguments,
         })
+    }
+
+    pub fn runtime(&self) -> io::Result<Runtime> {
+        match self.workers {
+            0 => Builder::new_current_thread().enable_all().build(),
+            workers => Builder::new_multi_thread().worker_threads(workers).enable_all().build(),
+        }
     }
 
     /// An argument that only some contenders get.

@@ -15,10 +15,7 @@ pub const BUFFER_BYTES: usize = 32 << 20;
 pub const REQUESTS_IN_FLIGHT: usize = 5;
 pub const ZSTD_LEVEL: i32 = 3;
 pub const PARTITION_FETCH_BYTES: usize = 1 << 20;
-pub const FETCH_BYTES: usize = 50 << 20;
 pub const FETCH_WAIT: Duration = Duration::from_millis(500);
-/// How long a transaction of `copy` stays open after its first record.
-pub const COMMIT_INTERVAL: Duration = Duration::from_millis(100);
 /// The name of a thread whose wake-ups are not the client's.
 pub const TIMEKEEPER: &str = "timekeeper";
 /// The exit code of a contender that lacks the workload.

@@ -1,5 +1,6 @@
 //! That every record arrived, once.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -25,8 +26,9 @@ impl Roll {
 
     /// `None` stands for a record that is none of those sent.
     pub fn tick(&mut self, number: Option<u64>) -> Result<()> {
-        let (number, seen) =
-            number.and_then(|n| Some((n, self.seen.get_mut(n as usize)?))).context("a record is damaged")?;
+        let (number, seen) = number
+            .and_then(|n| Some((n, self.seen.get_mut(n as usize)?)))
+            .context("a record is damaged or out of order")?;
         ensure!(!std::mem::replace(seen, true), "record {number} arrived twice");
         self.missing -= 1;
         Ok(())
@@ -36,6 +38,30 @@ impl Roll {
         ensure!(self.missing == 0, "{} of {} records are missing", self.missing, self.seen.len());
         Ok(())
     }
+}
+
+/// The latest number of each partition.
+pub struct Order(Option<HashMap<i32, u64>>);
+
+impl Order {
+    pub fn new(is_checked: bool) -> Self {
+        Self(is_checked.then(HashMap::new))
+    }
+
+    /// The number, unless a higher one has come before it.
+    pub fn check(&mut self, message: &Message, number: u64) -> Option<u64> {
+        let before = self.0.as_mut().and_then(|latest| latest.insert(message.partition(), number));
+        (before <= Some(number)).then_some(number)
+    }
+}
+
+/// That a copy has committed all of its input.
+pub async fn check_committed(site: &Site, group: &str, input: &Topic) -> Result<()> {
+    let admin = site.client.admin();
+    let ends = admin.offsets(input.partitions(), OffsetAt::End).await?;
+    let committed = admin.committed_offsets(group).await?;
+    ensure!(committed == ends, "the group's offsets are {committed:?}, and its input ends at {ends:?}");
+    Ok(())
 }
 
 /// The number in a record's key, if its value is the one that goes with it.
@@ -49,7 +75,7 @@ pub async fn read_back(
     site: &Site,
     topic: &Topic,
     records: u64,
-    number: impl Fn(&Message) -> Option<u64>,
+    mut number: impl FnMut(&Message) -> Option<u64>,
 ) -> Result<()> {
     let mut roll = Roll::of(records);
     let read = async {

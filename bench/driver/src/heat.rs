@@ -4,9 +4,9 @@ use std::fs;
 
 use anyhow::Result;
 use contract::{Corpus, Tally};
-use semel::{Compression, Producer, Record};
+use semel::{Compression, Message, Producer, Record};
 
-use crate::check::{number_of, read_back};
+use crate::check::{Order, check_committed, number_of, read_back};
 use crate::contender::{Contender, JAVA, SEMEL};
 use crate::results::{Metric, Sample};
 use crate::rows::{Kind, Row};
@@ -14,6 +14,9 @@ use crate::site::{Site, Topic};
 use crate::{commands, corpus, latency};
 
 const PER_TRANSACTION: u64 = 100;
+/// Long transactions favour the peers' rate. For latency they get the pipeline's default.
+const PEERS_COMMIT_MS: u32 = 100;
+const PIPELINE_COMMIT_MS: u32 = 20;
 /// How many records warm Java's client before a copy of few.
 const LATENCY_WARM_UP: u64 = 500_000;
 
@@ -75,7 +78,8 @@ impl<'a> Heat<'a> {
 
     /// Each pair holds the measured pass's topic and the warm-up's.
     async fn run_on(&self, name: &str, inputs: [Option<&Topic>; 2], outputs: [Option<&Topic>; 2]) -> Result<Sample> {
-        let arguments = self.arguments(name, inputs, outputs);
+        let id = self.site.new_name();
+        let arguments = self.arguments(name, &id, inputs, outputs);
         let Some(mut contender) = Contender::start(self.site, name, &arguments).await? else { return Ok(Vec::new()) };
         let expected = self.expected_tally();
         let mut sample = match (self.row.kind, inputs[0], outputs[0]) {
@@ -93,7 +97,13 @@ impl<'a> Heat<'a> {
         };
         contender.finish().await?;
         if let Some(output) = outputs[0] {
-            read_back(self.site, output, self.records, |message| number_of(message, &self.corpus)).await?;
+            // Many tasks have no order among them, and a per-record handler keeps only that of each key.
+            let mut order = Order::new(self.row.extras.is_empty());
+            let number = |message: &Message| order.check(message, number_of(message, &self.corpus)?);
+            read_back(self.site, output, self.records, number).await?;
+            if let (Kind::Copy | Kind::Latency, Some(input)) = (self.row.kind, inputs[0]) {
+                check_committed(self.site, &id, input).await?;
+            }
             if let (Kind::Produce, Some(bytes)) = (self.row.kind, self.site.stored_bytes(output)?) {
                 sample.push((Metric::Stored, bytes as f64 / self.records as f64));
             }
@@ -101,7 +111,13 @@ impl<'a> Heat<'a> {
         Ok(sample)
     }
 
-    fn arguments(&self, contender: &str, inputs: [Option<&Topic>; 2], outputs: [Option<&Topic>; 2]) -> Vec<String> {
+    fn arguments(
+        &self,
+        contender: &str,
+        id: &str,
+        inputs: [Option<&Topic>; 2],
+        outputs: [Option<&Topic>; 2],
+    ) -> Vec<String> {
         let Self { site, row, records, .. } = *self;
         let (workload, topics, outputs) = match row.kind {
             Kind::Produce | Kind::ProduceCommand => ("produce", outputs, [None; 2]),
@@ -120,7 +136,7 @@ impl<'a> Heat<'a> {
             format!("warm_topic={warm_topic}"),
             format!("output_topic={output}"),
             format!("warm_output_topic={warm_output}"),
-            format!("id={}", site.new_name()),
+            format!("id={id}"),
             format!("records={records}"),
             format!("warm_records={}", self.warm_records(contender)),
             format!("corpus={}", site.file("corpus")),
@@ -128,12 +144,15 @@ impl<'a> Heat<'a> {
             format!("codec={}", row.codec),
             format!("linger_ms={}", row.linger_ms),
             format!("per_transaction={PER_TRANSACTION}"),
+            format!("commit_ms={}", if row.kind == Kind::Latency { PIPELINE_COMMIT_MS } else { PEERS_COMMIT_MS }),
         ];
+        arguments.extend(tuning(contender, row));
         if contender == SEMEL {
             arguments.push(format!("partitions={}", row.partitions));
             arguments.extend(tls.map(|(_, ca)| format!("tls_ca={ca}")));
-            arguments.extend(row.extras.iter().map(|&extra| extra.to_owned()).chain(site.options.with.clone()));
+            arguments.extend(row.extras.iter().map(|&extra| extra.to_owned()));
         }
+        arguments.extend_from_slice(&site.options.with);
         arguments
     }
 
@@ -173,4 +192,10 @@ impl<'a> Heat<'a> {
         producer.close().await?;
         Ok(topic)
     }
+}
+
+/// The size of a peer's fetches and the number of tokio's workers, as each did best.
+fn tuning(contender: &str, row: &Row) -> [String; 2] {
+    let workers = usize::from(contender == SEMEL && row.codec != "none");
+    ["fetch_mib=50".into(), format!("workers={workers}")]
 }

@@ -55,7 +55,7 @@ struct Options {
     /// The certificate that signed that listener's
     #[arg(long)]
     tls_ca: Option<String>,
-    /// One more KEY=VALUE for Semel's contender, such as workers=2
+    /// One more KEY=VALUE for each contender, such as workers=2
     #[arg(long)]
     with: Vec<String>,
     /// A command that gets the contender's process id before each measured pass, such as 'perf record -g -p'

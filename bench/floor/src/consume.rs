@@ -1,20 +1,20 @@
 use anyhow::{Result, ensure};
 use bytes::Buf;
-use contract::{FETCH_BYTES, FETCH_WAIT, Job, PARTITION_FETCH_BYTES, PARTITIONS, Pass, Tally};
+use contract::{FETCH_WAIT, Job, PARTITION_FETCH_BYTES, PARTITIONS, Pass, Tally};
 use semel_protocol::Offset;
 use semel_protocol::messages::{FetchPartition, FetchRequest, FetchTopic};
 
 use crate::socket::{Socket, check};
 use crate::{CHECKED_FROM, HEADER};
 
-pub fn run(mut socket: Socket, _: &Job, pass: &Pass) -> Result<()> {
+pub fn run(mut socket: Socket, job: &Job, pass: &Pass) -> Result<()> {
     let partition_max_bytes = PARTITION_FETCH_BYTES as i32;
     let partitions =
         (0..PARTITIONS).map(|partition| FetchPartition { partition, partition_max_bytes, ..Default::default() });
     let mut request = FetchRequest {
         max_wait_ms: FETCH_WAIT.as_millis() as i32,
         min_bytes: 1,
-        max_bytes: FETCH_BYTES as i32,
+        max_bytes: job.fetch_bytes as i32,
         isolation_level: 1,
         topics: vec![FetchTopic { topic: pass.topic.clone(), partitions: partitions.collect(), ..Default::default() }],
         ..Default::default()

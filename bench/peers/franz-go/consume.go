@@ -9,10 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-const (
-	partitions     = 6
-	commitInterval = 100 * time.Millisecond
-)
+const partitions = 6
 
 // A fetchPool takes back the slices of a batch once each of its records is recycled.
 type fetchPool struct {
@@ -39,11 +36,11 @@ func (p *fetchPool) GetDecompressBytes(compressed []byte, _ kgo.CompressionCodec
 func (p *fetchPool) PutDecompressBytes(bytes []byte) { p.bytes.Put(&bytes) }
 
 // Checking CRCs is the default.
-func consumerOptions() []kgo.Opt {
+func consumerOptions(p *pass) []kgo.Opt {
 	return []kgo.Opt{
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.FetchMaxPartitionBytes(1 << 20),
-		kgo.FetchMaxBytes(50 << 20),
+		kgo.FetchMaxBytes(p.fetchBytes),
 		kgo.FetchMaxWait(500 * time.Millisecond),
 		kgo.FetchMinBytes(1),
 		kgo.WithPools(&fetchPool{}),
@@ -51,7 +48,7 @@ func consumerOptions() []kgo.Opt {
 }
 
 func consume(p *pass) {
-	client := must(kgo.NewClient(append(consumerOptions(), kgo.SeedBrokers(p.bootstrap), kgo.DisableClientMetrics())...))
+	client := must(kgo.NewClient(append(consumerOptions(p), kgo.SeedBrokers(p.bootstrap), kgo.DisableClientMetrics())...))
 	defer client.Close()
 	loadMetadata(client, p.topic)
 	starts := map[int32]kgo.Offset{}
@@ -73,8 +70,8 @@ func consume(p *pass) {
 }
 
 func copyExactlyOnce(p *pass) {
-	options := append(producerOptions(p, p.outputTopic), consumerOptions()...)
-	session := must(kgo.NewGroupTransactSession(append(options, kgo.TransactionalID(p.id), kgo.ConsumerGroup(p.id))...))
+	options := append(producerOptions(p, p.outputTopic), consumerOptions(p)...)
+	session := must(kgo.NewGroupTransactSession(append(options, kgo.TransactionalID(p.id), shortBackoff, kgo.ConsumerGroup(p.id))...))
 	defer session.Close()
 	connectProducer(session.Client(), p.outputTopic)
 	p.ready()
@@ -83,7 +80,7 @@ func copyExactlyOnce(p *pass) {
 	for copied < p.records {
 		fetches := session.PollFetches(background)
 		check(session.Begin())
-		interval, cancel := context.WithTimeout(background, commitInterval)
+		interval, cancel := context.WithTimeout(background, p.commitInterval)
 		for !errors.Is(fetches.Err0(), context.DeadlineExceeded) {
 			copied += forward(session, fetches)
 			if copied >= p.records || interval.Err() != nil {

@@ -19,6 +19,8 @@ type job struct {
 	codec          string
 	linger         time.Duration
 	perTransaction int
+	commitInterval time.Duration
+	fetchBytes     int32
 }
 
 // A pass is one run of the workload: the warm-up or the measured one.
@@ -80,6 +82,8 @@ func readPasses(words []string) []pass {
 		codec:          text("codec"),
 		linger:         time.Duration(number("linger_ms")) * time.Millisecond,
 		perTransaction: number("per_transaction"),
+		commitInterval: time.Duration(number("commit_ms")) * time.Millisecond,
+		fetchBytes:     int32(number("fetch_mib")) << 20,
 	}
 	var passes []pass
 	for _, prefix := range []string{"warm_", ""} {

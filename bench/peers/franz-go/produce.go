@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -85,7 +86,7 @@ func oneByOne(p *pass) {
 }
 
 func transactions(p *pass) {
-	client := newProducer(p, kgo.TransactionalID(p.id))
+	client := newProducer(p, kgo.TransactionalID(p.id), shortBackoff)
 	defer client.Close()
 	p.ready()
 	for first := 0; first < p.records; first += p.perTransaction {
@@ -98,3 +99,6 @@ func transactions(p *pass) {
 	}
 	p.done(tally{count: p.records})
 }
+
+// shortBackoff is the pause after a broker says that the previous transaction is still ending.
+var shortBackoff = kgo.ConcurrentTransactionsBackoff(2 * time.Millisecond)

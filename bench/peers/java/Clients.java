@@ -23,6 +23,7 @@ final class Clients {
         settings.put("max.request.size", 8 << 20);
         if (isTransactional) {
             settings.put("transactional.id", pass.id());
+            settings.put("retry.backoff.ms", 2);
         }
         var producer = new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer());
         if (isTransactional) {
@@ -39,7 +40,7 @@ final class Clients {
         settings.put("enable.auto.commit", false);
         settings.put("auto.offset.reset", "earliest");
         settings.put("max.partition.fetch.bytes", 1 << 20);
-        settings.put("fetch.max.bytes", 50 << 20);
+        settings.put("fetch.max.bytes", pass.number("fetch_mib") << 20);
         settings.put("fetch.max.wait.ms", 500);
         settings.put("fetch.min.bytes", 1);
         settings.put("max.poll.records", 5000);

@@ -18,7 +18,6 @@ import org.apache.kafka.common.serialization.ByteBufferDeserializer;
 /** The benchmark's contender for Apache Kafka's own client. */
 public final class Contender {
     private static final int PARTITIONS = 6;
-    private static final Duration COMMIT_INTERVAL = Duration.ofMillis(100);
     private static final Duration LONG_POLL = Duration.ofSeconds(1);
     private static final Callback EXIT_ON_FAILURE = (metadata, failure) -> {
         if (failure != null) {
@@ -123,7 +122,7 @@ public final class Contender {
                 if (polled.isEmpty()) {
                     continue;
                 }
-                long deadline = System.nanoTime() + COMMIT_INTERVAL.toNanos();
+                long deadline = System.nanoTime() + Duration.ofMillis(pass.number("commit_ms")).toNanos();
                 Map<TopicPartition, OffsetAndMetadata> offsets = new HashMap<>();
                 producer.beginTransaction();
                 while (true) {

@@ -7,16 +7,10 @@ mod writing;
 use anyhow::{Result, bail};
 use contract::{Codec, Job, Pass, Workload};
 use semel::{Client, Compression, Pem, ProducerBuilder, Tls};
-use tokio::runtime::Builder;
 
 fn main() -> Result<()> {
     let job: &Job = Box::leak(Box::new(Job::from_args()?));
-    // A second thread pays only when it has batches to compress.
-    let workers = job.extra("workers")?.unwrap_or(usize::from(job.codec != Codec::None));
-    let runtime = match workers {
-        0 => Builder::new_current_thread().enable_all().build()?,
-        _ => Builder::new_multi_thread().worker_threads(workers).enable_all().build()?,
-    };
+    let runtime = job.runtime()?;
     job.passes.iter().try_for_each(|pass| runtime.block_on(run(job, pass)))
 }
 

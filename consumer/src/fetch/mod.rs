@@ -172,7 +172,7 @@ impl<'a> Fetcher<'a> {
             if lane.in_flight || state.inbox.iter().any(|delivery| delivery.broker == broker) {
                 continue;
             }
-            let max_bytes = share.min(response_bytes(wanted.len()));
+            let max_bytes = share.min(response_bytes(wanted.len(), settings.memory_limit));
             // No smaller fetch may overtake the broker that has waited longest.
             let Some(charge) = budget.reserve(max_bytes) else { return };
             self.fetches_sent += 1;

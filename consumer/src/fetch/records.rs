@@ -21,13 +21,16 @@ use crate::budget::Charge;
 const PARTITION_BYTES: usize = 1 << 20;
 /// A larger response is read no faster, and has left the processor's caches by the time that it is.
 const AMPLE_BYTES: usize = 3 << 20;
+/// Over a long distance only larger responses keep the link busy, so a raised memory limit raises their size.
+const RESPONSES_IN_LIMIT: usize = 12;
 /// Every fetch costs both sides some work for each partition, which this many bytes make up for.
 const WORTHWHILE_BYTES: usize = 64 << 10;
 const LAST_VERSION_WITH_NAMES: i16 = 12;
 
 /// How much to ask of a broker for this many partitions.
-pub(super) fn response_bytes(partitions: usize) -> usize {
-    AMPLE_BYTES.clamp(partitions.saturating_mul(WORTHWHILE_BYTES), partitions.saturating_mul(PARTITION_BYTES))
+pub(super) fn response_bytes(partitions: usize, memory_limit: usize) -> usize {
+    let ample = AMPLE_BYTES.max(memory_limit / RESPONSES_IN_LIMIT);
+    ample.clamp(partitions.saturating_mul(WORTHWHILE_BYTES), partitions.saturating_mul(PARTITION_BYTES))
 }
 
 pub(super) struct Wanted {

@@ -189,7 +189,7 @@ async fn attempt<Handling: Future<Output = Handled>>(
     if let Some(input) = trace {
         records = inherit_trace(trace_headers, &input, records);
     }
-    Ok(Packed::new(&records))
+    Ok(Packed::new(records))
 }
 
 fn panic_text(panic: &(dyn Any + Send)) -> &str {

@@ -11,6 +11,9 @@ use semel_client::{Payload, Record, Timestamp};
 /// What the ledger keeps of each record while it commits.
 const DELIVERY_COST: usize = 40;
 
+/// Larger outputs are not copied: they may be many views of one payload, and no limit has been applied to them yet.
+const MOST_PACKED: usize = 1 << 20;
+
 /// Each record starts with these flags, which say what stands before its key and value, and after them.
 const NEW_TOPIC: u8 = 1;
 const PARTITION: u8 = 2;
@@ -25,32 +28,52 @@ const NULL: u8 = LONG - 1;
 #[derive(Debug, Default)]
 pub struct Packed {
     bytes: Vec<u8>,
-    count: usize,
+    /// In place of the bytes.
+    unpacked: Box<[Record<'static>]>,
+    /// Zero only without records.
+    cost: usize,
 }
 
 impl Packed {
     #[inline]
-    pub(super) fn new(records: &[Record<'_>]) -> Self {
+    pub(super) fn new(records: Vec<Record<'static>>) -> Self {
         let mut size = 0;
-        write(records, |bytes| size += bytes.len());
+        write(&records, |bytes| size += bytes.len());
+        let cost = size + records.len() * DELIVERY_COST;
+        if size > MOST_PACKED {
+            return Self { bytes: Vec::new(), cost: cost + size_of_val(&*records), unpacked: records.into() };
+        }
         let mut bytes = Vec::with_capacity(size);
-        write(records, |more| bytes.extend_from_slice(more));
-        Self { bytes, count: records.len() }
+        write(&records, |more| bytes.extend_from_slice(more));
+        Self { bytes, unpacked: Box::default(), cost }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.count == 0
+        self.cost == 0
     }
 
     pub(super) fn cost(&self) -> usize {
-        self.bytes.len() + self.count * DELIVERY_COST
+        self.cost
     }
 
     /// The records, as views.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Record<'_>> {
-        Reader { rest: &self.bytes, topic: "" }
+        Reader { rest: &self.bytes, topic: "", unpacked: &self.unpacked }
     }
+}
+
+#[cold]
+fn view<'a>(record: &'a Record<'_>) -> Record<'a> {
+    let RecordParts { topic, partition, timestamp, key, value, headers } = record_parts(record);
+    record_of(RecordParts {
+        topic: Cow::Borrowed(topic),
+        partition: *partition,
+        timestamp: *timestamp,
+        key: key.as_bytes().into(),
+        value: value.as_bytes().into(),
+        headers: headers.iter().map(|(name, value)| (Cow::Borrowed(&**name), value.as_bytes().into())).collect(),
+    })
 }
 
 #[inline]
@@ -96,6 +119,7 @@ fn write_field(field: Option<&[u8]>, put: &mut impl FnMut(&[u8])) {
 struct Reader<'a> {
     rest: &'a [u8],
     topic: &'a str,
+    unpacked: &'a [Record<'static>],
 }
 
 impl<'a> Iterator for Reader<'a> {
@@ -103,7 +127,7 @@ impl<'a> Iterator for Reader<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<Record<'a>> {
-        let [flags] = self.array()?;
+        let Some([flags]) = self.array() else { return self.unpacked.split_off_first().map(view) };
         if flags & NEW_TOPIC != 0 {
             self.topic = self.text()?;
         }
@@ -157,8 +181,21 @@ mod tests {
         records
             .extend((250..260).map(|length| Record::to("invoices").key(vec![1; length]).value(vec![2; 300 * length])));
 
-        let packed = Packed::new(&records);
+        let packed = Packed::new(records.clone());
         assert_eq!(Vec::from_iter(packed.iter()), records);
-        assert_eq!(packed.bytes.capacity(), packed.bytes.len());
+        assert_eq!((packed.bytes.capacity(), packed.unpacked.len()), (packed.bytes.len(), 0));
+
+        records.push(Record::to("invoices").value(vec![3; MOST_PACKED]));
+        assert_eq!(Vec::from_iter(Packed::new(records.clone()).iter()), records);
+    }
+
+    #[test]
+    fn a_payload_that_is_fanned_out_is_not_copied() {
+        let payload = bytes::Bytes::from(vec![7; 512 << 10]);
+        let packed = Packed::new(vec![Record::to("mail").value(payload.clone()); 1000]);
+
+        let addresses = packed.iter().map(|record| record_parts(&record).value.as_bytes().unwrap().as_ptr());
+        assert_eq!(Vec::from_iter(addresses), [payload.as_ptr(); 1000]);
+        assert!(packed.cost() > 1000 * payload.len());
     }
 }

@@ -36,8 +36,8 @@ use crate::settings::Settings;
 /// Why a record was not appended.
 pub(crate) enum Refusal {
     NoMemory,
-    /// Its partition has full batches waiting, and its sender can pause.
-    Ahead,
+    /// Its partition has full batches waiting, and its sender can pause until then.
+    Ahead(Instant),
     UnknownTopic,
     /// A fresh lookup may show that the topic has grown.
     UnknownPartition(Error),
@@ -49,7 +49,7 @@ impl Refusal {
     pub fn into_error(self) -> Error {
         match self {
             Self::UnknownPartition(error) | Self::Final(error) => error,
-            Self::NoMemory | Self::Ahead | Self::UnknownTopic => Error::new(
+            Self::NoMemory | Self::Ahead(_) | Self::UnknownTopic => Error::new(
                 ErrorKind::Full,
                 "the producer's buffer_memory is full of records that the brokers have yet to acknowledge",
             ),

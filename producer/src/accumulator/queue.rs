@@ -1,6 +1,7 @@
 //! One partition's batches that have not been sent.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use semel_client::TopicPartition;
 use tokio::time::Instant;
@@ -14,6 +15,8 @@ use crate::delivery::Delivery;
 /// How many bytes of full batches may wait before a sender pauses, and how many more after each pause that did not help.
 /// A longer queue adds no throughput, and costs memory, latency and cache misses.
 const LEAD: usize = 256 << 10;
+/// A busy broker answers a request within this time. One that does not is what `buffer_memory` is for.
+const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 
 /// Finds a partition's queue in the accumulator, and its window in the driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +35,8 @@ pub(crate) struct Queue {
     backlog: usize,
     /// The backlog above which senders pause.
     tolerated: usize,
+    /// Kept here, so that a sender that gives up and tries again does not begin its pause anew.
+    paused_until: Option<Instant>,
 }
 
 /// How a queue made room for a record.
@@ -55,6 +60,7 @@ impl Queue {
             latest_size: 0,
             backlog: 0,
             tolerated: LEAD,
+            paused_until: None,
         }
     }
 
@@ -81,7 +87,7 @@ impl Queue {
 
     pub fn take_oldest(&mut self) -> Option<Batch> {
         let batch = self.batches.pop_front()?.close();
-        (self.latest_size, self.tolerated) = (batch.plain_len, LEAD);
+        (self.latest_size, self.tolerated, self.paused_until) = (batch.plain_len, LEAD, None);
         self.backlog -= if self.batches.is_empty() { 0 } else { batch.plain_len };
         Some(batch)
     }
@@ -114,16 +120,20 @@ impl Queue {
             filled = batch.buffer.len();
         }
         let is_ahead = self.batches.len() > 1 && self.backlog + filled > self.tolerated;
+        let now = Instant::now();
         if is_ahead && draft.can_pause && draft.size <= allowed {
-            return Err(Refusal::Ahead);
+            let until = *self.paused_until.get_or_insert(now + LONGEST_PAUSE);
+            if now < until {
+                return Err(Refusal::Ahead(until));
+            }
         }
         let expected = if self.batches.is_empty() { self.latest_size } else { filled };
         let buffer = memory.take(draft.size, expected.min(self.batch_size), allowed).ok_or(Refusal::NoMemory)?;
         self.backlog += filled;
         if is_ahead {
-            self.tolerated = self.backlog + LEAD;
+            (self.tolerated, self.paused_until) = (self.backlog + LEAD, None);
         }
-        let opened = draft.parked_since.unwrap_or_else(Instant::now);
+        let opened = draft.parked_since.unwrap_or(now);
         let growth = if self.batches.is_empty() { Growth::Began(opened) } else { Growth::Overflowed };
         self.batches.push_back(OpenBatch::new(ids.issue(), self.partition.clone(), buffer, draft.timestamp, opened));
         Ok(growth)

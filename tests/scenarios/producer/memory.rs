@@ -219,3 +219,21 @@ fn a_sender_that_is_dropped_in_a_pause_queues_nothing() {
         assert_eq!(initials(&cluster), format!("f{}b", "a".repeat(queued)));
     });
 }
+
+#[test]
+fn a_sender_that_gives_up_each_pause_still_fills_the_memory() {
+    on_embedded(async |kafka, cluster| {
+        let producer = warmed_up(&kafka, builder(&kafka)).await;
+        let silence = cluster.next(Api::Produce).hold_request();
+        let mut queued = 0;
+
+        for _ in 0..200 {
+            queued += usize::from(timeout(millis(4), producer.send(record("a", 100_000))).await.is_ok());
+        }
+
+        assert!(queued > 100, "only {queued} were queued");
+        silence.lift();
+        producer.close().await.unwrap();
+        assert_eq!(log(&cluster).len(), 1 + queued);
+    });
+}

@@ -59,6 +59,12 @@ async fn the_next_transaction_waits_for_the_markers_but_no_longer_than_a_leader_
         let waited = started.elapsed().as_millis();
         assert!(waits.contains(&waited), "it waited {waited} ms for markers that took {markers_take} ms");
     }
+
+    let _far = cluster.every(Api::EndTxn).delay_response(millis(10));
+    written(&mut producer, "invoices", &["paid"]).await.commit().await.unwrap();
+    let started = tokio::time::Instant::now();
+    producer.begin().await.unwrap().commit().await.unwrap();
+    assert_eq!(started.elapsed(), millis(0), "it asked a distant coordinator");
 }
 
 #[test]

@@ -15,9 +15,12 @@ use crate::sender::Sender;
 
 const LONG_POLL: Duration = Duration::from_secs(1);
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
+fn main() -> Result<()> {
     let job = Job::from_args()?;
+    job.runtime()?.block_on(run(job))
+}
+
+async fn run(job: Job) -> Result<()> {
     for pass in &job.passes {
         match job.workload {
             Workload::Produce => produce(&job, pass).await?,
@@ -96,7 +99,7 @@ async fn copy(job: &Job, pass: &Pass) -> Result<()> {
         if polled.is_empty() {
             continue;
         }
-        let deadline = Instant::now() + contract::COMMIT_INTERVAL;
+        let deadline = Instant::now() + job.commit_interval;
         let mut next_offsets = BTreeMap::new();
         sender.producer.begin_transaction()?;
         loop {
@@ -144,9 +147,10 @@ async fn connect_consumer(job: &Job, topic: &str, group: Option<&str>) -> Result
         ("check.crcs", "true".into()),
         ("isolation.level", "read_committed".into()),
         ("max.partition.fetch.bytes", contract::PARTITION_FETCH_BYTES.to_string()),
-        ("fetch.max.bytes", contract::FETCH_BYTES.to_string()),
+        ("fetch.max.bytes", job.fetch_bytes.to_string()),
         ("fetch.max.wait.ms", contract::FETCH_WAIT.as_millis().to_string()),
         ("fetch.min.bytes", "1".into()),
+        ("max.poll.records", "5000".into()),
     ]);
     settings.extend(group.map(|group| ("group.id", group.into())));
     let consumer = Consumer::from_map(settings).await?;

@@ -20,7 +20,9 @@ pub async fn producer(job: &Job, topic: &str) -> Result<Producer> {
 }
 
 pub async fn transactional_producer(job: &Job, topic: &str, id: &str) -> Result<TransactionalProducer> {
-    let producer = producer_builder(job).await?.delivery_timeout(TRANSACTION_TIMEOUT).build_transactional(id).await?;
+    // The pause after a broker says that the previous transaction is still ending.
+    let builder = producer_builder(job).await?.retry_backoff(Duration::from_millis(2));
+    let producer = builder.delivery_timeout(TRANSACTION_TIMEOUT).build_transactional(id).await?;
     producer.partitions_for(topic).await?;
     Ok(producer)
 }
@@ -52,10 +54,11 @@ pub async fn consumer(job: &Job, topic: &str, group: Option<&str>) -> Result<Con
         .auto_offset_reset(AutoOffsetReset::Earliest)
         .isolation_level(IsolationLevel::ReadCommitted)
         .max_partition_fetch_bytes(contract::PARTITION_FETCH_BYTES as i32)
-        .fetch_max_bytes(contract::FETCH_BYTES as i32)
+        .fetch_max_bytes(job.fetch_bytes as i32)
         .fetch_max_wait(contract::FETCH_WAIT)
         .fetch_min_bytes(1)
         .max_buffered_records(BUFFERED_RECORDS)
+        .max_poll_records(5000)
         .metrics_push(false)
         .build()
         .await?;

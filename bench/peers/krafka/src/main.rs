@@ -13,9 +13,12 @@ use krafka::producer::TopicPartitionOffset;
 
 const LONG_POLL: Duration = Duration::from_secs(1);
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
+fn main() -> Result<()> {
     let job = Job::from_args()?;
+    job.runtime()?.block_on(run(job))
+}
+
+async fn run(job: Job) -> Result<()> {
     for pass in &job.passes {
         match job.workload {
             Workload::Produce => produce(&job, pass).await?,
@@ -98,7 +101,7 @@ async fn copy(job: &Job, pass: &Pass) -> Result<()> {
         if polled.is_empty() {
             continue;
         }
-        let deadline = Instant::now() + contract::COMMIT_INTERVAL;
+        let deadline = Instant::now() + job.commit_interval;
         let mut next_offsets = BTreeMap::new();
         producer.begin()?;
         loop {

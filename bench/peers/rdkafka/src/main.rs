@@ -87,7 +87,7 @@ fn copy(job: &Job, pass: &Pass) -> Result<()> {
         if polled.is_none() {
             continue;
         }
-        let deadline = Instant::now() + contract::COMMIT_INTERVAL;
+        let deadline = Instant::now() + job.commit_interval;
         sender.begin()?;
         while let Some(message) = polled {
             sender.send(message.key().unwrap_or_default(), message.payload().unwrap_or_default())?;
@@ -123,7 +123,7 @@ fn connect_consumer(job: &Job, pass: &Pass) -> Result<BaseConsumer> {
         .set("check.crcs", "true")
         .set("isolation.level", "read_committed")
         .set("max.partition.fetch.bytes", contract::PARTITION_FETCH_BYTES.to_string())
-        .set("fetch.max.bytes", contract::FETCH_BYTES.to_string())
+        .set("fetch.max.bytes", job.fetch_bytes.to_string())
         .set("fetch.wait.max.ms", contract::FETCH_WAIT.as_millis().to_string())
         .set("fetch.min.bytes", "1")
         // By default it pauses for a second whenever its queue is full. With a short pause, a short queue will do.

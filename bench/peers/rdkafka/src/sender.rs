@@ -37,7 +37,7 @@ impl<'a> Sender<'a> {
             }
         };
         if let Some(id) = transactional_id {
-            settings.set("transactional.id", id);
+            settings.set("transactional.id", id).set("retry.backoff.ms", "2");
         }
         let producer: BaseProducer<_> = settings.create_with_context(ExitOnFailure)?;
         producer.client().fetch_metadata(Some(topic), TIMEOUT)?;

@@ -164,7 +164,7 @@ impl Scheduler {
         if self.settings.dead_letters_after.is_some() {
             tracing::warn!(partition = %message.topic_partition(), offset = offset.0, ?cause, "a record becomes a dead letter");
             let record = dead_letter(message, self.settings.dead_letter_topic.as_deref(), &self.group, cause);
-            return self.complete(job, Packed::new(&[record]), true);
+            return self.complete(job, Packed::new(vec![record]), true);
         }
         let text = format!(
             "the record at offset {offset} failed for good: {cause}; fix that, skip it, or turn on dead letters"
