@@ -15,7 +15,7 @@ use crate::{Transaction, TransactionalProducer};
 const RECORDS_PER_TURN: usize = 2048;
 
 /// The records of one transaction. Each belongs to an item, which the caller knows by its index.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Sent {
     deliveries: Vec<(usize, Delivery)>,
     /// Those that the producer itself would not take.
@@ -26,10 +26,12 @@ impl Sent {
     /// The transaction's commit reports any failure.
     pub async fn send<'a, Records: IntoIterator<Item: Borrow<Record<'a>>>>(
         transaction: &mut Transaction<'_>,
-        items: impl IntoIterator<Item = usize>,
+        items: impl IntoIterator<Item = usize> + Clone,
         records_of: impl Fn(usize) -> Records,
     ) -> Self {
-        let mut sent = Self::default();
+        // A list that doubled would take more than a runner's memory limit allows for it.
+        let records = items.clone().into_iter().map(|index| records_of(index).into_iter().size_hint().0).sum();
+        let mut sent = Self { deliveries: Vec::with_capacity(records), refused: Vec::new() };
         unconstrained(async {
             let mut count = 0_usize;
             for index in items {

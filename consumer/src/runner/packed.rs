@@ -27,11 +27,10 @@ const NULL: u8 = LONG - 1;
 /// Records in the order in which a handler returned them.
 #[derive(Debug, Default)]
 pub struct Packed {
-    bytes: Vec<u8>,
+    bytes: Box<[u8]>,
     /// In place of the bytes.
     unpacked: Box<[Record<'static>]>,
-    /// Zero only without records.
-    cost: usize,
+    count: usize,
 }
 
 impl Packed {
@@ -39,27 +38,29 @@ impl Packed {
     pub(super) fn new(records: Vec<Record<'static>>) -> Self {
         let mut size = 0;
         write(&records, |bytes| size += bytes.len());
-        let cost = size + records.len() * DELIVERY_COST;
+        let count = records.len();
         if size > MOST_PACKED {
-            return Self { bytes: Vec::new(), cost: cost + size_of_val(&*records), unpacked: records.into() };
+            return Self { bytes: Box::default(), unpacked: records.into(), count };
         }
         let mut bytes = Vec::with_capacity(size);
         write(&records, |more| bytes.extend_from_slice(more));
-        Self { bytes, unpacked: Box::default(), cost }
+        Self { bytes: bytes.into(), unpacked: Box::default(), count }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.cost == 0
+        self.count == 0
     }
 
     pub(super) fn cost(&self) -> usize {
-        self.cost
+        let mut cost = self.bytes.len() + self.count * DELIVERY_COST + size_of_val(&*self.unpacked);
+        write(&self.unpacked, |bytes| cost += bytes.len());
+        cost
     }
 
     /// The records, as views.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Record<'_>> {
-        Reader { rest: &self.bytes, topic: "", unpacked: &self.unpacked }
+        Reader { rest: &self.bytes, topic: "", unpacked: &self.unpacked, left: self.count }
     }
 }
 
@@ -120,6 +121,7 @@ struct Reader<'a> {
     rest: &'a [u8],
     topic: &'a str,
     unpacked: &'a [Record<'static>],
+    left: usize,
 }
 
 impl<'a> Iterator for Reader<'a> {
@@ -127,6 +129,7 @@ impl<'a> Iterator for Reader<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<Record<'a>> {
+        self.left = self.left.checked_sub(1)?;
         let Some([flags]) = self.array() else { return self.unpacked.split_off_first().map(view) };
         if flags & NEW_TOPIC != 0 {
             self.topic = self.text()?;
@@ -137,6 +140,10 @@ impl<'a> Iterator for Reader<'a> {
         let headers = if flags & HEADERS != 0 { self.headers()? } else { Vec::new() };
         let (topic, timestamp) = (self.topic.into(), millis.map(Timestamp::from_millis));
         Some(record_of(RecordParts { topic, partition, timestamp, key: key.into(), value: value.into(), headers }))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.left, Some(self.left))
     }
 }
 
@@ -183,7 +190,7 @@ mod tests {
 
         let packed = Packed::new(records.clone());
         assert_eq!(Vec::from_iter(packed.iter()), records);
-        assert_eq!((packed.bytes.capacity(), packed.unpacked.len()), (packed.bytes.len(), 0));
+        assert_eq!((packed.iter().size_hint().0, packed.unpacked.len()), (records.len(), 0));
 
         records.push(Record::to("invoices").value(vec![3; MOST_PACKED]));
         assert_eq!(Vec::from_iter(Packed::new(records.clone()).iter()), records);
