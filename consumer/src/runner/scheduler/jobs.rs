@@ -112,8 +112,8 @@ impl Scheduler {
             }
         }
         if !records.is_empty() {
-            // The list of outputs grows by doubling.
-            let bytes = 2 * size_of::<Output>() + records.cost();
+            // The list of outputs doubles as it grows, and the old one lives until it has moved.
+            let bytes = 3 * size_of::<Output>() + records.cost();
             let was_pressing = self.is_output_pressing();
             self.output_bytes += bytes;
             self.outputs.push(Output { records, is_dead_letter, job, last: work.last().offset(), bytes });
