@@ -40,7 +40,7 @@ mod time;
 
 pub use api::Api;
 pub use cluster::{
-    BatchKind, Cluster, ClusterBuilder, CommittedOffset, Fault, FaultBuilder, FetchSessionInfo, GroupInfo, GroupStage,
+    BatchKind, Cluster, ClusterBuilder, CommittedOffset, Fault, FaultBuilder, FetchSessionInfo, GroupInfo, GroupState,
     MemberInfo, PartitionInfo, RecordStatus, StoredBatch, StoredRecord, TransactionInfo,
 };
 pub use machine::SeenRequest;

@@ -62,6 +62,17 @@ pub enum ConnectStep {
 }
 
 /// Why an operation failed. It displays with its partition, its broker and its underlying causes.
+///
+/// ```
+/// # use semel_client::{Error, ErrorKind};
+/// fn advice(error: &Error) -> &'static str {
+///     match error.kind() {
+///         ErrorKind::Unavailable => "nothing was written, so try again later",
+///         ErrorKind::PossiblyWritten => "sending it again may repeat it",
+///         _ => "see the error's text",
+///     }
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 

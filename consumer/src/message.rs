@@ -40,6 +40,15 @@ impl Source {
 ///
 /// A message is a view into the buffer in which it was fetched or decompressed, and keeps all of that alive. To keep a
 /// few messages for long, copy out what you need.
+///
+/// ```
+/// # fn example(order: semel_consumer::Message) -> Result<(), std::str::Utf8Error> {
+/// match order.value() {
+///     Some(value) => println!("{} at {}: {}", order.topic_partition(), order.offset(), str::from_utf8(value)?),
+///     None => println!("a tombstone for {:?}", order.key()),
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Message {
     source: Arc<Source>,

@@ -51,6 +51,13 @@ impl FromStr for EventId {
 /// A record for the outbox, with its id. A plain [`Record`] converts into one with a random id.
 ///
 /// The id is published in the `id` header, in place of any header of that name.
+///
+/// ```
+/// # use semel_client::Record;
+/// # use semel_outbox::{Event, EventId};
+/// let id = EventId::random();
+/// let event = Event::from(Record::to("orders").key("o-17").value("placed")).id(id);
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use = "an event does nothing until it is enqueued"]
 pub struct Event<'a> {

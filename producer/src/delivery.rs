@@ -147,6 +147,16 @@ impl Drop for Promise {
 ///
 /// Any error but [`ErrorKind::PossiblyWritten`] means that the record is not in the log.
 ///
+/// ```
+/// # use semel_client::{Error, Record};
+/// # async fn example(producer: semel_producer::Producer) -> Result<(), Error> {
+/// // Both are queued before either is awaited, so they can share a batch.
+/// let placed = producer.send(Record::to("orders").key("o-17").value("placed")).await?;
+/// let paid = producer.send(Record::to("orders").key("o-17").value("paid")).await?;
+/// assert!(placed.await?.offset() < paid.await?.offset());
+/// # Ok(()) }
+/// ```
+///
 /// # Cancel safety
 ///
 /// Dropping a delivery does not withdraw its record. A failure still reaches

@@ -12,6 +12,14 @@ type Choose = dyn Fn(RecordView<'_>, i32) -> i32 + Send + Sync;
 /// How records that name no partition get one.
 ///
 /// A key keeps its partition, and so its order, only while the partitioner and the number of partitions stay the same.
+///
+/// ```
+/// # use semel_producer::{Partitioner, Producer};
+/// # async fn example(client: semel_client::Client) -> Result<(), semel_client::Error> {
+/// // Keys stay where a librdkafka producer has put them.
+/// let producer = Producer::builder(&client).partitioner(Partitioner::crc32()).build().await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Default)]
 pub struct Partitioner(Rule);
 

@@ -165,6 +165,7 @@ codes! {
 
 impl ErrorCode {
     /// Whether this is any code but [`NONE`](Self::NONE).
+    #[doc(hidden)]
     pub fn is_error(self) -> bool {
         self != Self::NONE
     }

@@ -12,9 +12,11 @@ macro_rules! ids {
 
         impl $name {
             /// How Kafka writes "absent" or "unknown".
+            #[doc(hidden)]
             pub const NONE: Self = Self(-1);
 
             /// This value, unless it is negative, which means that there is none.
+            #[doc(hidden)]
             pub fn known(self) -> Option<Self> {
                 (self.0 >= 0).then_some(self)
             }

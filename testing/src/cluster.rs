@@ -16,6 +16,16 @@ use crate::Instance;
 ///
 /// It dereferences to [`Cluster`], which has the faults, the controls, the means of inspection and
 /// [`listen`](Cluster::listen) for clients over TCP. Its clients keep it running, and its clones share it.
+///
+/// ```
+/// # use semel_testing::TestCluster;
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), semel_client::Error> {
+/// let cluster = TestCluster::builder().brokers(3).topic("orders", 6).start();
+/// let orders = cluster.client().admin().describe_topic("orders").await?;
+/// assert_eq!(orders.partitions.len(), 6);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct TestCluster {
     cluster: Cluster,

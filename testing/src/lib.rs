@@ -35,6 +35,6 @@ pub use crash::{Cause, CrashTest, FailedSeed, Mishap, Replica, Summary, Trial};
 pub use instance::{Instance, Killed, Task};
 pub use semel_broker_core::{
     Api, BatchKind, Cluster, ClusterBuilder, CommittedOffset, Fault, FaultBuilder, FetchSessionInfo, GroupInfo,
-    GroupStage, MemberInfo, PartitionInfo, RecordStatus, Release, SeenRequest, StoredBatch, StoredRecord,
+    GroupState, MemberInfo, PartitionInfo, RecordStatus, Release, SeenRequest, StoredBatch, StoredRecord,
     TransactionInfo, TransactionVersion,
 };

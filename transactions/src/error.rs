@@ -4,6 +4,17 @@ use semel_client::internal::ErrorExt;
 use semel_client::{Error, ErrorKind};
 
 /// Why a commit did not succeed. It converts to an [`Error`] of the matching kind.
+///
+/// ```
+/// # use semel_transactions::{CommitError, Transaction};
+/// # async fn example(transaction: Transaction<'_>) -> Result<(), semel_client::Error> {
+/// match transaction.commit().await {
+///     Ok(()) => println!("committed"),
+///     Err(CommitError::Aborted(cause)) => println!("safe to send again: {cause}"),
+///     Err(other) => return Err(other.into()),
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum CommitError {

@@ -20,6 +20,16 @@ const HELD: &str = "the session is given up only as the transaction is consumed"
 /// Records and offsets that become visible together, or never. Dropping it aborts it, in the background.
 ///
 /// Once any step has failed, the transaction cannot commit, whether or not the caller looked at that step's result.
+///
+/// ```
+/// # use semel_client::{Error, Record};
+/// # async fn example(mut producer: semel_transactions::TransactionalProducer) -> Result<(), Error> {
+/// let mut transaction = producer.begin().await?;
+/// transaction.send(Record::to("debits").key("a-1").value("1250")).await?;
+/// transaction.send(Record::to("credits").key("a-2").value("1250")).await?;
+/// transaction.commit().await?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 #[must_use = "a transaction that is dropped is aborted"]
 pub struct Transaction<'a> {

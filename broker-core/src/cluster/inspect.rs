@@ -60,7 +60,7 @@ pub struct FetchSessionInfo {
 /// Where a group is in its cycle of rebalances.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum GroupStage {
+pub enum GroupState {
     /// It has no members.
     Empty,
     /// Members are joining.
@@ -75,7 +75,7 @@ pub enum GroupStage {
     Stable,
 }
 
-impl GroupStage {
+impl GroupState {
     pub(crate) fn kafka_name(self) -> &'static str {
         match self {
             Self::Empty => "Empty",
@@ -93,7 +93,7 @@ impl GroupStage {
 #[non_exhaustive]
 pub struct GroupInfo {
     /// Where it is in its cycle.
-    pub stage: GroupStage,
+    pub state: GroupState,
     /// The number of rebalances that it has been through or, on the KIP-848 protocol, its epoch.
     pub generation: i32,
     /// The assignor that the members agreed on.
@@ -200,8 +200,8 @@ impl Cluster {
         self.driver.apply(|machine| {
             let found = machine.model.groups.get(group)?;
             Some(match found {
-                Group::Classic(group) => describe_group(group, found.stage()),
-                Group::Consumer(group) => describe_consumer_group(group, found.stage(), &machine.model.topics),
+                Group::Classic(group) => describe_group(group, found.state()),
+                Group::Consumer(group) => describe_consumer_group(group, found.state(), &machine.model.topics),
             })
         })
     }
@@ -284,9 +284,9 @@ fn describe_commit(commit: &Commit) -> CommittedOffset {
     CommittedOffset { offset: commit.offset, leader_epoch, metadata: commit.metadata.clone() }
 }
 
-fn describe_group(group: &ClassicGroup, stage: GroupStage) -> GroupInfo {
+fn describe_group(group: &ClassicGroup, state: GroupState) -> GroupInfo {
     GroupInfo {
-        stage,
+        state,
         generation: group.generation,
         protocol: group.protocol_name.clone(),
         leader: group.leader.clone(),
@@ -306,7 +306,7 @@ fn describe_member(id: &str, member: &Member) -> MemberInfo {
     }
 }
 
-fn describe_consumer_group(group: &ConsumerGroup, stage: GroupStage, topics: &Topics) -> GroupInfo {
+fn describe_consumer_group(group: &ConsumerGroup, state: GroupState, topics: &Topics) -> GroupInfo {
     let describe = |(id, member): (&String, &ConsumerMember)| {
         let named = member.assigned.keys().filter_map(|(id, index)| Some((topics.name_of(*id).ok()?.into(), *index)));
         MemberInfo {
@@ -317,7 +317,7 @@ fn describe_consumer_group(group: &ConsumerGroup, stage: GroupStage, topics: &To
         }
     };
     GroupInfo {
-        stage,
+        state,
         generation: group.epoch,
         protocol: Some(group.assignor().name().to_owned()),
         leader: None,

@@ -22,7 +22,7 @@ use tokio::task::JoinSet;
 pub use self::builder::ClusterBuilder;
 pub use self::faults::{Fault, FaultBuilder};
 pub use self::inspect::{
-    CommittedOffset, FetchSessionInfo, GroupInfo, GroupStage, MemberInfo, PartitionInfo, TransactionInfo,
+    CommittedOffset, FetchSessionInfo, GroupInfo, GroupState, MemberInfo, PartitionInfo, TransactionInfo,
 };
 pub use self::records::{BatchKind, RecordStatus, StoredBatch, StoredRecord};
 use crate::driver::Driver;
@@ -51,6 +51,7 @@ pub struct Cluster {
 
 impl Cluster {
     /// Starts describing a cluster.
+    #[doc(hidden)]
     pub fn builder() -> ClusterBuilder {
         ClusterBuilder::default()
     }
@@ -67,11 +68,13 @@ impl Cluster {
     }
 
     /// The addresses that [`open_pipe`](Self::open_pipe) takes, as `host:port` separated by commas.
+    #[doc(hidden)]
     pub fn pipe_addresses(&self) -> String {
         bootstrap_list(&self.pipes)
     }
 
     /// Connects to a broker in memory. An unknown address or a stopped broker refuses.
+    #[doc(hidden)]
     pub fn open_pipe(&self, host: &str, port: u16) -> io::Result<DuplexStream> {
         let refuse = |why: &str| io::Error::new(io::ErrorKind::ConnectionRefused, why);
         let found = self.pipes.iter().find(|(_, endpoint)| endpoint.host == host && endpoint.port == port);

@@ -25,6 +25,7 @@ pub struct SeenRequest {
     /// How long after the cluster's start it arrived.
     pub at: Duration,
     /// A CRC-32 of all its bytes, by which two runs can be compared.
+    #[doc(hidden)]
     pub checksum: u32,
 }
 

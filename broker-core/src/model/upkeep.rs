@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::Model;
-use crate::GroupStage;
+use crate::GroupState;
 use crate::time::Time;
 
 /// Kafka's `log.cleaner.backoff.ms`.
@@ -66,7 +66,7 @@ impl Model {
         self.groups.keys().for_each(|id| _ = self.offsets.entry(id.clone()).or_default());
         let mut expired = Vec::new();
         for (id, offsets) in &mut self.offsets {
-            let has_members = self.groups.get(id).is_some_and(|group| group.stage() != GroupStage::Empty);
+            let has_members = self.groups.get(id).is_some_and(|group| group.state() != GroupState::Empty);
             if offsets.observe_idleness(has_members, now) >= GROUP_EXPIRY {
                 expired.push(id.clone());
             }

@@ -33,7 +33,7 @@ fn describe(id: &str, call: &Call, model: &Model) -> Result<DescribedConsumerGro
         return Err(Refusal::new(ErrorCode::GROUP_ID_NOT_FOUND, format!("there is no KIP-848 group {id:?}")));
     };
     Ok(DescribedConsumerGroup {
-        group_state: any.stage().kafka_name().to_owned(),
+        group_state: any.state().kafka_name().to_owned(),
         group_epoch: group.epoch,
         assignment_epoch: group.target_epoch,
         assignor_name: group.assignor().name().to_owned(),

@@ -6,7 +6,7 @@ use semel_protocol::ErrorCode;
 use semel_protocol::messages::*;
 
 use super::{Call, Handler, Outcome, code_of};
-use crate::GroupStage;
+use crate::GroupState;
 use crate::model::Model;
 
 impl Handler for DeleteGroupsRequest {
@@ -22,7 +22,7 @@ impl Handler for DeleteGroupsRequest {
 
 fn delete(id: &str, call: &Call, model: &mut Model) -> Result<(), ErrorCode> {
     model.group_coordinators.check(id, call.broker)?;
-    if model.groups.get(id).ok_or(ErrorCode::GROUP_ID_NOT_FOUND)?.stage() != GroupStage::Empty {
+    if model.groups.get(id).ok_or(ErrorCode::GROUP_ID_NOT_FOUND)?.state() != GroupState::Empty {
         return Err(ErrorCode::NON_EMPTY_GROUP);
     }
     model.remove_group(id);

@@ -16,7 +16,7 @@ impl Handler for DescribeGroupsRequest {
             let described = match call.attempt(|| model.group_coordinators.check(&group_id, call.broker)) {
                 Err(error_code) => DescribedGroup { error_code, ..Default::default() },
                 Ok(()) => match model.groups.get(&group_id) {
-                    Some(any @ Group::Classic(group)) => describe(group, any.stage().kafka_name()),
+                    Some(any @ Group::Classic(group)) => describe(group, any.state().kafka_name()),
                     _ => dead(&group_id, call),
                 },
             };

@@ -34,7 +34,7 @@ fn list(id: &str, group: &Group) -> ListedGroup {
     ListedGroup {
         group_id: id.to_owned(),
         protocol_type: protocol_type.to_owned(),
-        group_state: group.stage().kafka_name().to_owned(),
+        group_state: group.state().kafka_name().to_owned(),
         group_type: group_type.to_owned(),
     }
 }

@@ -100,8 +100,8 @@ async fn two_members(cluster: &Cluster) -> (Member, Member) {
     (Member::join(cluster, joining("a")).await.unwrap(), Member::join(cluster, joining("b")).await.unwrap())
 }
 
-fn stage(cluster: &Cluster) -> GroupStage {
-    cluster.group(GROUP).unwrap().stage
+fn state(cluster: &Cluster) -> GroupState {
+    cluster.group(GROUP).unwrap().state
 }
 
 #[tokio::test(start_paused = true)]
@@ -113,14 +113,14 @@ async fn a_partition_moves_only_once_its_owner_has_given_it_up() {
 
     assert_eq!(a.beat().await, Ok(Some(vec![0])));
     assert_eq!((a.beat().await, a.epoch), (Ok(None), first_epoch));
-    assert_eq!((b.beat().await, stage(&cluster)), (Ok(None), GroupStage::Reconciling));
+    assert_eq!((b.beat().await, state(&cluster)), (Ok(None), GroupState::Reconciling));
 
     assert_eq!((a.acknowledge().await, a.epoch), (Ok(None), b.epoch));
-    assert_eq!((b.beat().await, stage(&cluster)), (Ok(Some(vec![1])), GroupStage::Stable));
+    assert_eq!((b.beat().await, state(&cluster)), (Ok(Some(vec![1])), GroupState::Stable));
     assert_eq!(cluster.group(GROUP).unwrap().members[1].assignment, [(TOPIC.to_owned(), 1)]);
 
     a.send(a.bare(Beat::LEAVE)).await.unwrap();
-    assert_eq!(stage(&cluster), GroupStage::Assigning);
+    assert_eq!(state(&cluster), GroupState::Assigning);
     assert_eq!(b.beat().await, Ok(Some(vec![0, 1])));
 }
 
@@ -135,9 +135,9 @@ async fn a_member_that_does_not_revoke_in_time_or_falls_silent_is_evicted() {
     assert_eq!((a.beat().await, b.beat().await), (Err(ErrorCode::UNKNOWN_MEMBER_ID), Ok(Some(vec![0, 1]))));
 
     sleep(Duration::from_secs(44)).await;
-    assert_eq!((b.commit(9, b.epoch, &[0]).await, stage(&cluster)), (vec![OK], GroupStage::Stable));
+    assert_eq!((b.commit(9, b.epoch, &[0]).await, state(&cluster)), (vec![OK], GroupState::Stable));
     sleep(Duration::from_secs(2)).await;
-    assert_eq!(stage(&cluster), GroupStage::Empty);
+    assert_eq!(state(&cluster), GroupState::Empty);
 }
 
 #[tokio::test(start_paused = true)]

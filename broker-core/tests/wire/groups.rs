@@ -101,7 +101,7 @@ async fn a_second_member_causes_a_rebalance_in_which_the_leader_assigns() {
     assert_eq!(other.join().await.generation_id, 2, "an unchanged follower causes no rebalance");
     other.generation = 1;
     assert_eq!([other.heartbeat().await, other.commit().await], [ErrorCode::ILLEGAL_GENERATION; 2]);
-    assert_eq!(cluster.group(GROUP).unwrap().stage, GroupStage::Stable);
+    assert_eq!(cluster.group(GROUP).unwrap().state, GroupState::Stable);
 }
 
 #[tokio::test(start_paused = true)]

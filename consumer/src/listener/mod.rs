@@ -23,6 +23,18 @@ use crate::{Offsets, SeekTo, commit};
 /// Each partition is `assigned`, and later either `revoked` or `lost`. Calls come one at a time and in order, on a task
 /// of their own, so heartbeats and other partitions go on meanwhile. One that outlasts
 /// [`max_poll_interval`](crate::ConsumerBuilder::max_poll_interval) is a stall. A panic is reported by the next `recv`.
+///
+/// ```
+/// # use semel_consumer::{Rebalance, RebalanceListener};
+/// struct Announcer;
+///
+/// #[async_trait::async_trait]
+/// impl RebalanceListener for Announcer {
+///     async fn assigned(&self, rebalance: &Rebalance) {
+///         println!("now also reading {:?}", rebalance.partitions());
+///     }
+/// }
+/// ```
 #[async_trait]
 pub trait RebalanceListener: Send + Sync + 'static {
     /// These partitions are new. None of their records is handed out until this returns.

@@ -56,6 +56,15 @@ pub struct Blocker {
 }
 
 /// Watches and steers a runner from any task. Clones are alike, and dropping them changes nothing.
+///
+/// ```
+/// # fn example(pool: semel_consumer::WorkerPool) {
+/// let handle = pool.handle();
+/// for blocker in handle.blockers() {
+///     println!("{} has waited {:?} for offset {}", blocker.partition, blocker.waited, blocker.offset);
+/// }
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct RunnerHandle(pub(super) Arc<Board>);
 

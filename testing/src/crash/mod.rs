@@ -26,10 +26,29 @@ use crate::{Problem, TestCluster, Verdict};
 /// Runs a story once for each seed, on a new cluster and under the faults that the seed draws.
 ///
 /// The story [deploys](Trial::deploy) a service, [feeds](Trial::feed) it while faults strike, waits until the input is
-/// [drained](Trial::drained), and returns a [`Verdict`]. The manual's page on crash testing has examples.
+/// [drained](Trial::drained), and returns a [`Verdict`].
 ///
 /// Two environment variables replace the test's own [`seeds`](Self::seeds). `SEMEL_TEST_SEEDS` is one seed, or a range
 /// such as `0..5000`. `SEMEL_TEST_SECONDS` starts seeds for that long, within that range or else from 0 on.
+///
+/// ```
+/// # use semel_client::Record;
+/// # use semel_testing::{CrashTest, StoredRecord, TestCluster, check_log};
+/// # use semel_transactions::Pipeline;
+/// let cluster = TestCluster::builder().brokers(3).topic("orders", 3).topic("invoices", 3);
+/// CrashTest::new(cluster).seeds(0..1).run(async |trial| {
+///     trial.deploy(2, |replica| {
+///         let billing = Pipeline::new(&replica.client(), "billing").input(["orders"]);
+///         billing.run(|order| async move { Ok(vec![order.to_record("invoices")]) }, replica.shutdown())
+///     });
+///     trial.feed((0..50).map(|n| Record::to("orders").key([n % 7]).value([n]))).await;
+///     trial.drained("billing", "orders").await;
+///
+///     let identify = |record: StoredRecord| (record.key, record.value);
+///     let invoices = trial.cluster().committed_records("invoices").into_iter().map(identify);
+///     check_log(trial.cluster().records("orders"), identify, invoices)
+/// });
+/// ```
 #[derive(Clone, Debug)]
 #[must_use = "a crash test does nothing until it runs"]
 pub struct CrashTest {

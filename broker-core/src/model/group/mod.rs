@@ -13,7 +13,7 @@ pub(crate) use self::member::{Answer, Identity, Joined, Member, Profile, Protoco
 pub(crate) use self::rebalance::Join;
 use super::topics::Topics;
 use super::{Model, Refusal, Timer};
-use crate::GroupStage;
+use crate::GroupState;
 use crate::time::Time;
 
 /// A group speaks one protocol at a time, and changes it only while empty. Its offsets are kept apart, and stay.
@@ -24,18 +24,18 @@ pub(crate) enum Group {
 }
 
 impl Group {
-    pub fn stage(&self) -> GroupStage {
+    pub fn state(&self) -> GroupState {
         match self {
             Self::Classic(group) => match group.stage {
-                Stage::Empty => GroupStage::Empty,
-                Stage::Preparing { .. } => GroupStage::PreparingRebalance,
-                Stage::Completing => GroupStage::CompletingRebalance,
-                Stage::Stable => GroupStage::Stable,
+                Stage::Empty => GroupState::Empty,
+                Stage::Preparing { .. } => GroupState::PreparingRebalance,
+                Stage::Completing => GroupState::CompletingRebalance,
+                Stage::Stable => GroupState::Stable,
             },
-            Self::Consumer(group) if group.members.is_empty() => GroupStage::Empty,
-            Self::Consumer(group) if !group.has_current_target() => GroupStage::Assigning,
-            Self::Consumer(group) if !group.is_reconciled() => GroupStage::Reconciling,
-            Self::Consumer(_) => GroupStage::Stable,
+            Self::Consumer(group) if group.members.is_empty() => GroupState::Empty,
+            Self::Consumer(group) if !group.has_current_target() => GroupState::Assigning,
+            Self::Consumer(group) if !group.is_reconciled() => GroupState::Reconciling,
+            Self::Consumer(_) => GroupState::Stable,
         }
     }
 

@@ -12,6 +12,20 @@ use crate::security::Secret;
 ///
 /// It needs no cache. A client makes one call at a time for all its connections, and calls again when it needs a token
 /// and half of the last one's lifetime is over. While that call lasts, or if it fails, the last token stays in use.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use semel_client::{Token, TokenFailure, TokenProvider};
+/// struct Environment;
+///
+/// #[async_trait::async_trait]
+/// impl TokenProvider for Environment {
+///     async fn token(&self) -> Result<Token, TokenFailure> {
+///         let value = std::env::var("KAFKA_TOKEN").map_err(TokenFailure::permanent)?;
+///         Ok(Token::new(value, Duration::from_secs(3600)))
+///     }
+/// }
+/// ```
 #[async_trait]
 pub trait TokenProvider: Send + Sync + 'static {
     /// A new token. The future is dropped after the client's request timeout.
