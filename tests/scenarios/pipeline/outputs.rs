@@ -103,8 +103,18 @@ fn an_idle_pipeline_opens_no_transaction() {
 }
 
 #[test]
-fn handlers_wait_while_unwritten_outputs_and_the_inputs_that_they_view_fill_the_memory() {
-    on_embedded(async |kafka, cluster| {
+fn handlers_wait_while_unwritten_outputs_fill_a_quarter_of_the_memory() {
+    handle_bulky_orders_in_an_outage(|order| order.to_record("invoices"), 10);
+}
+
+#[test]
+fn an_output_that_views_a_bulky_input_costs_only_its_own_bytes() {
+    let invoice = |order: &Message| Record::to("invoices").key(order.key_bytes()).value(order.value_bytes());
+    handle_bulky_orders_in_an_outage(invoice, 200);
+}
+
+fn handle_bulky_orders_in_an_outage(invoice: fn(&Message) -> Record<'static>, handled: usize) {
+    on_embedded(async move |kafka, cluster| {
         let (mut shop, calls) = (Shop::open(&kafka, 1).await, Journal::new());
         shop.tune = |consumer| consumer.memory_limit(400_000);
         let orders: Vec<_> = (0..200).map(|number| (number % 4, number)).collect();
@@ -117,14 +127,13 @@ fn handlers_wait_while_unwritten_outputs_and_the_inputs_that_they_view_fill_the_
         let noted = calls.clone();
         let handler = move |order: Message| {
             noted.note(entry(&order));
-            ready(Ok(vec![Record::to("invoices").key(order.key_bytes()).value(order.value_bytes())]))
+            ready(Ok(vec![invoice(&order)]))
         };
 
         let pipeline = shop.pipeline(|pipeline| pipeline, handler);
         sleep(seconds(2)).await;
 
-        // Outputs have a quarter of the memory.
-        assert_eq!(calls.len(), 10);
+        assert_eq!(calls.len(), handled);
         outage.lift();
         shop.assert_billed_once([pipeline], &[]).await;
     });
