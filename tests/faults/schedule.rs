@@ -1,0 +1,63 @@
+//! When faults strike. Each target has a lane of its own, so one target's faults overlap with the others'.
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Result, ensure};
+use fastrand::Rng;
+use tokio::time::{Instant, sleep_until};
+
+pub trait Target {
+    type Fault: Copy + 'static;
+
+    /// Dealt like cards, so that none comes again before all have come.
+    const FAULTS: &[Self::Fault];
+    /// The seconds between two faults.
+    const CALM: Range<u64>;
+
+    /// Returns when the fault is over.
+    async fn strike(&mut self, fault: Self::Fault, rng: &mut Rng) -> Result<()>;
+
+    async fn rest_until(&mut self, time: Instant) -> Result<()> {
+        sleep_until(time).await;
+        Ok(())
+    }
+}
+
+/// What can happen to a process.
+#[derive(Clone, Copy, Debug)]
+pub enum Blow {
+    Kill,
+    Freeze,
+    /// It is asked to shut down.
+    Restart,
+}
+
+/// Strikes `target` until `end`, and returns how often.
+pub async fn run_lane<T: Target>(target: &mut T, mut rng: Rng, end: Instant) -> Result<usize> {
+    let (mut deck, mut count) = (Vec::new(), 0);
+    loop {
+        let next = Instant::now() + seconds(&mut rng, T::CALM);
+        target.rest_until(next.min(end)).await?;
+        if next >= end {
+            ensure!(count > 0, "the run was too short for a fault of {}", std::any::type_name::<T>());
+            return Ok(count);
+        }
+        if deck.is_empty() {
+            deck.extend(T::FAULTS);
+        }
+        target.strike(deck.swap_remove(rng.usize(..deck.len())), &mut rng).await?;
+        count += 1;
+    }
+}
+
+pub fn seconds(rng: &mut Rng, range: Range<u64>) -> Duration {
+    Duration::from_millis(rng.u64(range.start * 1000..range.end * 1000))
+}
+
+/// With the time of day in UTC, as the logs have it.
+pub fn announce(event: impl Display) {
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    println!("{:02}:{:02}:{:02} {event}", now / 3600 % 24, now / 60 % 60, now % 60);
+}

@@ -1,0 +1,110 @@
+//! Faults of the brokers and the database, through the scripts that started them.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use fastrand::Rng;
+use tokio::process::Command;
+use tokio::time::{sleep, timeout};
+
+use crate::schedule::{Blow, Target, announce, seconds};
+use crate::site::Site;
+
+const SHUTDOWN_TIME: Duration = Duration::from_secs(30);
+
+async fn output_of(command: &mut Command) -> Result<String> {
+    let output = command.kill_on_drop(true).output().await.with_context(|| format!("{:?}", command.as_std()))?;
+    ensure!(output.status.success(), "{:?} failed: {}", command.as_std(), String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+pub async fn signal(pid: u32, name: &str) -> Result<()> {
+    output_of(Command::new("sh").arg("-c").arg(format!("kill -{name} {pid}"))).await.map(drop)
+}
+
+/// One is struck at a time, which the cluster is configured to survive.
+pub struct Brokers {
+    folder: PathBuf,
+    count: usize,
+}
+
+impl Brokers {
+    pub fn of(site: &Site) -> Self {
+        Self { folder: site.folder.join("kafka"), count: site.proxied_ports.len() }
+    }
+
+    async fn script(&self, verb: &str, broker: usize) -> Result<String> {
+        output_of(Command::new("scripts/kafka").arg(verb).arg(&self.folder).arg(broker.to_string())).await
+    }
+
+    async fn await_exit(&self, broker: usize) {
+        while self.script("pid", broker).await.is_ok() {
+            sleep(Duration::from_millis(500)).await;
+        }
+    }
+}
+
+impl Target for Brokers {
+    type Fault = Blow;
+
+    const FAULTS: &[Blow] = &[Blow::Kill, Blow::Freeze, Blow::Restart];
+    const CALM: Range<u64> = 8..18;
+
+    async fn strike(&mut self, blow: Blow, rng: &mut Rng) -> Result<()> {
+        let broker = rng.usize(1..=self.count);
+        let pid = self.script("pid", broker).await?.trim().parse()?;
+        announce(format_args!("{blow:?} broker {broker}"));
+        match blow {
+            Blow::Freeze => {
+                signal(pid, "STOP").await?;
+                sleep(seconds(rng, 4..14)).await;
+                signal(pid, "CONT").await?;
+            }
+            Blow::Kill => signal(pid, "KILL").await?,
+            Blow::Restart => {
+                signal(pid, "TERM").await?;
+                if timeout(SHUTDOWN_TIME, self.await_exit(broker)).await.is_err() {
+                    signal(pid, "KILL").await?;
+                }
+            }
+        }
+        if !matches!(blow, Blow::Freeze) {
+            self.script("revive", broker).await?;
+        }
+        announce(format_args!("  broker {broker} is back"));
+        Ok(())
+    }
+}
+
+pub struct Database {
+    folder: PathBuf,
+}
+
+impl Database {
+    pub fn of(site: &Site) -> Self {
+        Self { folder: site.folder.join("postgres") }
+    }
+
+    async fn script(&self, verb: &str) -> Result<()> {
+        output_of(Command::new("scripts/database").arg(verb).arg(&self.folder)).await.map(drop)
+    }
+}
+
+impl Target for Database {
+    type Fault = Blow;
+
+    const FAULTS: &[Blow] = &[Blow::Kill, Blow::Freeze];
+    const CALM: Range<u64> = 20..45;
+
+    async fn strike(&mut self, blow: Blow, rng: &mut Rng) -> Result<()> {
+        let (harm, cure) = if matches!(blow, Blow::Freeze) { ("freeze", "thaw") } else { ("kill", "revive") };
+        announce(format_args!("{blow:?} the database"));
+        self.script(harm).await?;
+        sleep(seconds(rng, 1..7)).await;
+        self.script(cure).await?;
+        announce("  the database is back");
+        Ok(())
+    }
+}
