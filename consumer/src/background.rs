@@ -31,10 +31,22 @@ pub(crate) fn start(shared: &Arc<Shared>, subscription: Subscription) -> Finishe
         let _listening = listening;
         let outcome = run(&running.0, subscription).await;
         if let Err(Err(error)) = report.send(outcome) {
-            tracing::warn!(%error, "a consumer that was dropped could not close cleanly");
+            log_unheard(&error);
         }
     });
     finished
+}
+
+/// Gives up on hearing how closing went, though the answer may have come.
+pub(crate) fn abandon(finished: &mut Finished) {
+    finished.close();
+    if let Ok(Err(error)) = finished.try_recv() {
+        log_unheard(&error);
+    }
+}
+
+fn log_unheard(error: &Error) {
+    tracing::warn!(%error, "a consumer that was dropped could not close cleanly");
 }
 
 async fn run(shared: &Shared, subscription: Subscription) -> Result<(), Error> {

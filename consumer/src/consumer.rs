@@ -13,7 +13,7 @@ use semel_client::{Client, Error, ErrorKind, Offset, TopicPartition};
 use tokio::time::timeout;
 
 use crate::assignment::Slot;
-use crate::background::Finished;
+use crate::background::{self, Finished};
 use crate::commit::{self};
 use crate::fetch::find_ends;
 use crate::reader::Reader;
@@ -240,6 +240,7 @@ impl Stream for Consumer {
 impl Drop for Consumer {
     fn drop(&mut self) {
         self.shared.update(State::close);
+        background::abandon(&mut self.finished);
     }
 }
 

@@ -91,10 +91,12 @@ impl Commits {
                 unheard.get_or_insert(failure);
             }
         }
-        if let Some(error) = unheard {
-            tracing::warn!(%error, "a commit in the background failed");
-            self.failure.get_or_insert(error);
-        }
+        unheard.into_iter().for_each(|error| self.note_unheard(error));
+    }
+
+    pub(super) fn note_unheard(&mut self, error: Error) {
+        tracing::warn!(%error, "a commit in the background failed");
+        self.failure.get_or_insert(error);
     }
 
     pub fn take_failure(&mut self) -> Option<Error> {

@@ -18,7 +18,23 @@ pub(crate) async fn submit_and_wait(shared: &Shared, offsets: Offsets) -> Result
     if !submit(shared, offsets, Some(reply))? {
         return Ok(());
     }
-    outcome.await.unwrap_or_else(|_| Err(errors::stopped()))
+    let mut awaited = Awaited { shared, outcome };
+    (&mut awaited.outcome).await.unwrap_or_else(|_| Err(errors::stopped()))
+}
+
+/// A future can be dropped with its answer unread. A failure is then reported like that of a commit in the background.
+struct Awaited<'a> {
+    shared: &'a Shared,
+    outcome: oneshot::Receiver<Result<(), Error>>,
+}
+
+impl Drop for Awaited<'_> {
+    fn drop(&mut self) {
+        self.outcome.close();
+        if let Ok(Err(error)) = self.outcome.try_recv() {
+            self.shared.update(|state| state.commits.note_unheard(error));
+        }
+    }
 }
 
 /// Returns whether there was anything to commit.
