@@ -43,6 +43,7 @@ pub struct Relay {
     client: Client,
     handle: RelayHandle,
     settings: Settings,
+    _stopped: Stopped,
 }
 
 #[derive(Debug)]
@@ -76,7 +77,8 @@ impl Relay {
             poll_interval: Duration::from_millis(100),
             drain_timeout: Duration::from_secs(25),
         };
-        Self { store, doorbell, client: client.clone(), handle: RelayHandle::new(), settings }
+        let handle = RelayHandle::new();
+        Self { store, doorbell, client: client.clone(), _stopped: Stopped(handle.clone()), handle, settings }
     }
 
     /// A handle to watch and steer this relay with, from before it runs until after it has ended.
@@ -161,7 +163,6 @@ impl Relay {
     ///
     /// Dropping the future is like a crash: no row is lost or repeated, and another replica waits out the lease.
     pub async fn run(self, shutdown: impl Future) -> Result<(), Error> {
-        let _stopped = Stopped(&self.handle);
         let outcome = self.serve(shutdown).await;
         if let Err(error) = &outcome {
             tracing::error!(%error, "the relay has halted");
@@ -195,10 +196,10 @@ impl Relay {
     }
 }
 
-/// Tells the handle that the relay has ended, even if it was dropped.
-struct Stopped<'a>(&'a RelayHandle);
+/// Tells the handle that the relay has ended, even if it was dropped, or never ran.
+struct Stopped(RelayHandle);
 
-impl Drop for Stopped<'_> {
+impl Drop for Stopped {
     fn drop(&mut self) {
         if !matches!(self.0.status(), Status::Halted(_)) {
             self.0.set_status(Status::Stopped);
