@@ -1,5 +1,5 @@
-//! The produce and fetch paths allocate by the batch, not by the record, and runners keep to their memory limit.
-//! `--nocapture` shows the figures.
+//! The produce and fetch paths allocate by the batch, not by the record, runners keep to their memory limit, and a
+//! producer does not grow with the topics that it has met. `--nocapture` shows the figures.
 //!
 //! The allocator counts by thread. All of the client runs on the test's thread, and the brokers run on another.
 //! It does not see zstd's C code, which calls `malloc` itself.
@@ -146,4 +146,38 @@ async fn pass_stuck_key(bootstrap: &str, group: &str, is_pipeline: bool) {
     };
     outcome.unwrap();
     assert_eq!(finished.load(Ordering::Relaxed), UNSTUCK);
+}
+
+#[test]
+fn a_producer_that_meets_ever_new_topics_stops_growing() {
+    let (early, late) = (held_after_hours(3), held_after_hours(7));
+
+    println!("with 256 new topics an hour, a producer holds {early} bytes after 3 hours, and {late} after 7");
+    assert!(early > 0 && late < early + early / 10, "{early} bytes have grown to {late}");
+}
+
+/// What dropping the producer and its client frees. The brokers share this thread, for the sake of the paused clock.
+fn held_after_hours(hours: u32) -> i64 {
+    let runtime = Builder::new_current_thread().start_paused(true).enable_all().build().unwrap();
+    let cluster = runtime.block_on(async { TestCluster::builder().start() });
+    let producer = runtime.block_on(async {
+        let producer = Producer::builder(&cluster.client()).build().await.unwrap();
+        for hour in 0..hours {
+            let topics = Vec::from_iter((0..256).map(|tenant| format!("tenant-{tenant}-hour-{hour}")));
+            for topic in &topics {
+                cluster.create_topic(topic, 1);
+                producer.try_send(&Record::to(topic)).unwrap();
+            }
+            producer.flush().await.unwrap();
+            topics.iter().for_each(|topic| cluster.delete_topic(topic));
+            tokio::time::advance(Duration::from_secs(3600)).await;
+        }
+        sleep(Duration::from_secs(1)).await;
+        producer
+    });
+    let close = async {
+        drop(producer);
+        sleep(Duration::from_secs(1)).await;
+    };
+    -allocation_counter::measure(|| runtime.block_on(close)).bytes_current
 }

@@ -17,6 +17,9 @@ const REBOOTSTRAP_AFTER: Duration = Duration::from_secs(300);
 /// This many lookups, each within `PESTER_GAP` of the last, suggest answers that do not help.
 const PESTER_LOOKUPS: u32 = 8;
 const PESTER_GAP: Duration = Duration::from_secs(5);
+/// Whoever uses a topic looks it up more often, by default every five minutes.
+const FORGET_TOPIC_AFTER: Duration = Duration::from_secs(600);
+const NEW_TOPICS_PER_SWEEP: usize = 256;
 
 /// A topic's metadata, or why there is none.
 pub type TopicLookup = Result<Arc<TopicMetadata>, Error>;
@@ -54,7 +57,10 @@ pub struct PartitionMetadata {
 pub(super) struct Directory {
     brokers: BTreeMap<BrokerId, Address>,
     controller: Option<BrokerId>,
-    topics: BTreeMap<Arc<str>, Arc<TopicMetadata>>,
+    /// With when each was last looked up.
+    topics: BTreeMap<Arc<str>, (Arc<TopicMetadata>, Instant)>,
+    /// How many were left when unused ones were last forgotten.
+    topics_kept: usize,
     /// Since when lookups have failed, and the broker that failed last.
     trouble: Option<(Instant, Address)>,
     /// When the last lookup was, and how many came close together before it.
@@ -96,6 +102,10 @@ impl Directory {
 
     pub fn absorb(&mut self, response: MetadataResponse) -> Vec<(Arc<str>, TopicLookup)> {
         self.trouble = None;
+        if self.topics.len() >= self.topics_kept + NEW_TOPICS_PER_SWEEP {
+            self.topics.retain(|_, (_, looked_up)| looked_up.elapsed() < FORGET_TOPIC_AFTER);
+            self.topics_kept = self.topics.len();
+        }
         self.controller = response.controller_id.known();
         // A broker that has only just started may know of none.
         if !response.brokers.is_empty() {
@@ -128,11 +138,11 @@ impl Directory {
             leader_epoch: partition.leader_epoch,
         });
         // Epochs start again when a topic is created anew.
-        let known = self.topics.get(name).filter(|known| known.id == topic.topic_id);
+        let known = self.topics.get(name).map(|(known, _)| known).filter(|known| known.id == topic.topic_id);
         let partitions = newest(known.map_or(&[], |known| &known.partitions), told.collect());
         let topic = TopicMetadata { name: name.clone(), id: topic.topic_id, internal: topic.is_internal, partitions };
         let topic = Arc::new(topic);
-        self.topics.insert(name.clone(), topic.clone());
+        self.topics.insert(name.clone(), (topic.clone(), Instant::now()));
         Ok(topic)
     }
 }

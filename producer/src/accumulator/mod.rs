@@ -63,6 +63,8 @@ pub(crate) struct Accumulator {
     topic_index: HashMap<Arc<str>, usize>,
     /// The topic of the latest record, which spares most records the hashing of its name.
     latest_topic: usize,
+    /// The lanes of forgotten topics, for new ones to take.
+    vacant: Vec<LaneId>,
     inquiries: BTreeMap<Arc<str>, Inquiry>,
     memory: Memory,
     next_id: BatchId,
@@ -89,6 +91,7 @@ impl Accumulator {
             topics: Vec::new(),
             topic_index: HashMap::new(),
             latest_topic: 0,
+            vacant: Vec::new(),
             inquiries: BTreeMap::new(),
             memory: Memory::new(settings.buffer_memory, settings.batch_size),
             next_id: BatchId::default(),
@@ -169,6 +172,20 @@ impl Accumulator {
                 }
             }
         }
+    }
+
+    pub fn topic_count(&self) -> usize {
+        self.topics.len()
+    }
+
+    /// Forgets each topic whose lanes are all empty and may go, and returns those lanes.
+    pub fn forget_topics(&mut self, may_go: impl Fn(LaneId) -> bool) -> &[LaneId] {
+        let (before, is_unused) = (self.vacant.len(), |lane: LaneId| self.queues[lane.0].len() == 0 && may_go(lane));
+        for topic in self.topics.extract_if(.., |topic| topic.all_lanes().all(is_unused)) {
+            self.vacant.extend(topic.all_lanes());
+        }
+        self.topic_index = self.topics.iter().map(|topic| topic.name.clone()).zip(0..).collect();
+        &self.vacant[before..]
     }
 
     /// Whether batches should go without lingering.

@@ -11,8 +11,8 @@ pub(super) struct Topic {
     pub name: Arc<str>,
     /// Indexed by partition number.
     pub lanes: Vec<LaneId>,
-    /// Whether queues may exist for partitions beyond `lanes`.
-    pub has_shrunk: bool,
+    /// The lanes of partitions that the topic no longer has, from the highest down.
+    pub retired: Vec<LaneId>,
     /// The lane that takes null keys, and the bytes that it has taken.
     sticky: Option<(LaneId, usize)>,
     next_in_turn: usize,
@@ -20,15 +20,19 @@ pub(super) struct Topic {
 
 impl Topic {
     pub fn new(name: Arc<str>) -> Self {
-        Self { name, lanes: Vec::new(), has_shrunk: false, sticky: None, next_in_turn: 0 }
+        Self { name, lanes: Vec::new(), retired: Vec::new(), sticky: None, next_in_turn: 0 }
     }
 
     /// Stops placing records in partitions from `count` on.
     pub fn retire_from(&mut self, count: usize) {
         if count < self.lanes.len() {
-            self.lanes.truncate(count);
-            (self.has_shrunk, self.sticky) = (true, None);
+            self.retired.extend(self.lanes.drain(count..).rev());
+            self.sticky = None;
         }
+    }
+
+    pub fn all_lanes(&self) -> impl Iterator<Item = LaneId> {
+        self.lanes.iter().chain(&self.retired).copied()
     }
 
     /// Gives `None` for a partition that the topic lacks. `size` is that of the record in a batch of its own.

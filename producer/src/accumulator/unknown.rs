@@ -87,11 +87,16 @@ impl Accumulator {
         topic.retire_from(metadata.partitions.len());
         while topic.lanes.len() < metadata.partitions.len() {
             let partition = TopicPartition::new(metadata.name.clone(), topic.lanes.len() as i32);
-            let retired = self.queues.iter().position(|queue| topic.has_shrunk && *queue.partition() == partition);
-            topic.lanes.push(LaneId(retired.unwrap_or_else(|| {
-                self.queues.push(Queue::new(partition, self.settings.batch_size));
-                self.queues.len() - 1
-            })));
+            let lane = topic.retired.pop().unwrap_or_else(|| {
+                let queue = Queue::new(partition, self.settings.batch_size);
+                let lane = self.vacant.pop().unwrap_or(LaneId(self.queues.len()));
+                match self.queues.get_mut(lane.0) {
+                    Some(vacant) => *vacant = queue,
+                    None => self.queues.push(queue),
+                }
+                lane
+            });
+            topic.lanes.push(lane);
         }
         for (lane, partition) in topic.lanes.iter().zip(&metadata.partitions) {
             self.queues[lane.0].has_leader = partition.leader.is_some();

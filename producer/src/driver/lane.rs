@@ -22,6 +22,8 @@ pub(super) struct Lane {
     pub looked_up: Instant,
     /// Whether the driver's list of lanes with work holds this one.
     pub is_active: bool,
+    /// When it last had work.
+    pub used: Instant,
     pub paused_until: Option<Instant>,
     backoff: Option<Backoff>,
     /// What last held the lane up, until a batch is acknowledged.
@@ -40,6 +42,7 @@ impl Lane {
             topic_id: TopicId::NONE,
             looked_up: now,
             is_active: false,
+            used: now,
             paused_until: None,
             backoff: None,
             trouble: None,

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::lane::Lane;
 use super::pacing::{Alarm, Pacing};
 use super::{Driver, Event};
-use crate::accumulator::Accumulator;
+use crate::accumulator::{Accumulator, Queue};
 use crate::window::Window;
 
 /// The topics that were lately looked up, or need to be. Each has its own pace, so a missing one delays no other.
@@ -67,6 +67,7 @@ impl Driver {
     ) {
         let shared = self.shared.clone();
         let accumulator = &mut *shared.accumulator.lock();
+        self.forget_idle_topics(accumulator, now);
         let found = found.unwrap_or_else(|error| vec![Err(error); topics.len()]);
         for (topic, found) in topics.into_iter().zip(found) {
             match found {
@@ -87,11 +88,14 @@ impl Driver {
 
     fn learn(&mut self, accumulator: &mut Accumulator, metadata: &TopicMetadata, now: Instant) {
         let lanes = accumulator.learn(metadata, &mut self.stranded);
-        for queue in &accumulator.queues[self.lanes.len()..] {
-            let window = Window::starting_at(self.shared.settings.first_sequence);
-            self.lanes.push(Lane::new(queue.partition().clone(), window, now));
-        }
+        let first_sequence = self.shared.settings.first_sequence;
+        let lane_for = |queue: &Queue| Lane::new(queue.partition().clone(), Window::starting_at(first_sequence), now);
+        self.lanes.extend(accumulator.queues[self.lanes.len()..].iter().map(lane_for));
         for (id, partition) in lanes.into_iter().zip(&metadata.partitions) {
+            // The lane was a forgotten topic's.
+            if self.lanes[id.0].partition != *accumulator.queues[id.0].partition() {
+                self.lanes[id.0] = lane_for(&accumulator.queues[id.0]);
+            }
             self.lanes[id.0].learn(metadata.id, *partition, now);
             // The topic's limit on size may have been raised too.
             accumulator.queues[id.0].batch_size = self.shared.settings.batch_size;

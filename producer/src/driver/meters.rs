@@ -39,6 +39,15 @@ impl Meters {
         Self { buffer_bytes: meter.level("semel_producer_buffer_bytes"), topics: BTreeMap::new(), meter }
     }
 
+    pub fn topic_count(&self) -> usize {
+        self.topics.len()
+    }
+
+    /// The recorder keeps the values, and [`topic`](Self::topic) finds them again.
+    pub fn forget_topics(&mut self) {
+        self.topics.clear();
+    }
+
     pub fn topic(&mut self, topic: &Arc<str>) -> &TopicMeters {
         self.topics.entry(topic.clone()).or_insert_with(|| {
             let meter = self.meter.labelled("topic", topic);

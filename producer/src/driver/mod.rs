@@ -1,6 +1,7 @@
 //! The producer's task, which does all of its I/O.
 
 mod brokers;
+mod forgetting;
 mod identity;
 mod lane;
 mod lookups;
@@ -63,6 +64,8 @@ pub(crate) struct Driver {
     active: Vec<LaneId>,
     brokers: BTreeMap<BrokerId, Broker>,
     lookups: Lookups,
+    /// How many topics were left when idle ones were last forgotten.
+    topics_kept: usize,
     identity: Option<Identity>,
     identifying: Pacing,
     /// The open transaction.
@@ -87,6 +90,7 @@ impl Driver {
             active: Vec::new(),
             brokers: BTreeMap::new(),
             lookups: Lookups::default(),
+            topics_kept: 0,
             identity: None,
             identifying: Pacing::default(),
             scope: None,

@@ -46,6 +46,7 @@ impl Driver {
                 lane.abandon(queue, doom, &mut self.settled);
             }
             let expiry = lane.expire(queue, timeout, cluster, now, &mut self.settled);
+            lane.used = now;
             lane.is_active = expiry.inspect(|expiry| alarm.by(*expiry)).is_some();
             lane.is_active
         });

@@ -100,6 +100,16 @@ impl Window {
         self.spent == Some(identity)
     }
 
+    /// Whether a new window would repeat sequences under `identity`.
+    pub fn has_used(&self, identity: Identity) -> bool {
+        self.has_spent(identity) || self.run.is_some_and(|run| run.identity == identity)
+    }
+
+    /// Whether it has no batch, and expects no answer.
+    pub fn is_at_rest(&self) -> bool {
+        self.entries.is_empty() && self.in_flight == 0
+    }
+
     /// For when the leader or the topic has changed.
     pub fn distrust(&mut self) {
         (self.trust_from, self.trusted_until) = (self.next_attempt, None);

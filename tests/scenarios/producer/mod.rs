@@ -1,5 +1,6 @@
 mod batching;
 mod errors;
+mod forgetting;
 mod idempotence;
 mod lifecycle;
 mod memory;
