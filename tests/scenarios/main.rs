@@ -4,6 +4,7 @@ mod admin;
 mod client;
 mod cluster;
 mod consumer;
+mod dropping;
 mod groups;
 mod json;
 mod kip848;

@@ -1,6 +1,7 @@
 //! The inbox. Its handlers append numbers to a table, so that any loss, repeat or disorder shows.
 
 mod crashes;
+mod dropping;
 mod failures;
 mod floors;
 mod handlers;

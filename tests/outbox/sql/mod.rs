@@ -1,6 +1,7 @@
 //! The outbox as an application and an operator use it, on each database.
 
 mod connections;
+mod dropping;
 mod enqueue;
 mod parking;
 mod schema;

@@ -5,7 +5,8 @@ use semel::{Database, Outbox, Record};
 use sqlx::pool::PoolOptions;
 use sqlx::{AssertSqlSafe, Executor, MySql, Pool, Postgres, Row, Sqlite, Transaction};
 
-use super::{eventually, seconds};
+use super::scissors::{Scissors, alive_tasks, at_steps};
+use super::{eventually, seconds, timeout, until};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Engine {
@@ -108,6 +109,19 @@ impl<DB: TestDatabase> Db<DB> {
     /// Waits until every row of the outbox is published or parked.
     pub async fn drained(&self, outbox: &Outbox<DB>) {
         eventually(async || outbox.status().await.unwrap().backlog == 0).await;
+    }
+
+    /// [`at_steps`], where each round must end its tasks, and close its connections or give them back to the pool.
+    pub async fn at_steps(&self, stride: usize, mut round: impl AsyncFnMut(Scissors)) {
+        let is_pool_idle = || self.pool.num_idle() == self.pool.size() as usize;
+        until(is_pool_idle).await;
+        let tasks = alive_tasks();
+        at_steps(stride, async |scissors| {
+            round(scissors).await;
+            let at_rest = timeout(seconds(60), until(|| is_pool_idle() && alive_tasks() <= tasks)).await;
+            assert!(at_rest.is_ok(), "{tasks} tasks have become {}, beside {:?}", alive_tasks(), self.pool);
+        })
+        .await;
     }
 
     /// In this and the next two, `{t}` in the SQL stands for what [`table`](Self::table) puts before a name.

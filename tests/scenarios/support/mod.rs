@@ -16,6 +16,7 @@ pub mod apache;
 pub mod containers;
 mod kafka;
 mod reading;
+pub mod scissors;
 
 use std::panic::resume_unwind;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -71,13 +72,18 @@ fn on_releases(releases: &[Release], story: impl AsyncFn(Kafka, TestCluster) + C
     ];
     for (label, release, version) in runs.into_iter().filter(|(_, release, _)| releases.contains(release)) {
         run(label, Clock::Paused, async move || {
-            let builder = TestCluster::builder().brokers(3).release(release).transaction_version(version);
-            // As `scripts/test-on-kafka` sets them.
-            let builder = builder.consumer_session_timeout(seconds(4)).consumer_heartbeat_interval(millis(500));
-            let cluster = builder.min_session_timeout(millis(500)).start();
-            story(Kafka::embedded(cluster.clone(), version), cluster).await;
+            let (kafka, cluster) = start_embedded(release, version);
+            story(kafka, cluster).await;
         });
     }
+}
+
+pub fn start_embedded(release: Release, version: TransactionVersion) -> (Kafka, TestCluster) {
+    let builder = TestCluster::builder().brokers(3).release(release).transaction_version(version);
+    // As `scripts/test-on-kafka` sets them.
+    let builder = builder.consumer_session_timeout(seconds(4)).consumer_heartbeat_interval(millis(500));
+    let cluster = builder.min_session_timeout(millis(500)).start();
+    (Kafka::embedded(cluster.clone(), version), cluster)
 }
 
 /// Runs a story once, on the real clock, for it to open its own sockets.

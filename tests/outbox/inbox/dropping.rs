@@ -1,0 +1,77 @@
+//! The inbox's calls, dropped at each step.
+
+use semel::{Client, Error, Inbox, Offset, Status};
+
+use super::office::{Office, number_of};
+use crate::support::*;
+
+/// Runs until `count` numbers are booked. Without a group to join, most steps are the inbox's own.
+async fn book_up_to<DB: TestDatabase>(
+    office: &Office<DB>,
+    inbox: Inbox<DB>,
+    client: Client,
+    count: i64,
+) -> Result<(), Error> {
+    let consumer = office.kafka.consumer_of(&client).group(&office.group).assign([office.partition()]);
+    let insert = office.db.expand("INSERT INTO {t}entries (number) VALUES");
+    let booked = office.has_booked(count as usize);
+    inbox
+        .run(
+            consumer.fetch_max_wait(millis(10)).build().await?,
+            move |message, sql| {
+                let booking = DB::execute(sql, format!("{insert} ({})", number_of(&message)));
+                Box::pin(async { Ok(booking.await.map(drop)?) })
+            },
+            booked,
+        )
+        .await
+}
+
+#[test]
+fn a_run() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, _: Kafka) {
+        let (office, mut count) = (Office::open(db, embedded().0, 1).await, 0);
+        let round = async |scissors: scissors::Scissors| {
+            office.send(count..count + 1).await;
+            count += 1;
+            let (inbox, client) = (office.inbox(), scissors.client(&office.kafka));
+            let handle = inbox.handle();
+
+            scissors.cut(book_up_to(&office, inbox, client, count)).await.transpose().unwrap();
+
+            assert!(matches!(handle.status(), Status::Stopped), "{handle:?}");
+            book_up_to(&office, office.inbox(), office.kafka.client(), count).await.unwrap();
+        };
+        office.db.at_steps(3, round).await;
+
+        office.assert_booked(0..count).await;
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn migrating_and_rewinding() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, _: Kafka) {
+        let (partition, mut rounds) = (semel::TopicPartition::new("numbers", 0), 0..);
+        db.at_steps(1, async |scissors| {
+            let table = db.table(&format!("inbox{}", rounds.next().unwrap()));
+            let (inbox, mut rewinds) = (Inbox::with_table(db.pool.clone(), &table).unwrap(), 0);
+            let calls = async {
+                inbox.migrate().await?;
+                for offset in [1, 2] {
+                    inbox.rewind("ledger", &partition, Offset(offset)).await?;
+                    rewinds = offset;
+                }
+                Ok::<_, Error>(())
+            };
+
+            scissors.cut(calls).await.transpose().unwrap();
+
+            inbox.migrate().await.unwrap();
+            let floor: i64 = db.integers(&format!("SELECT floor_offset FROM {table}_floors")).await.iter().sum();
+            assert!([rewinds, rewinds + 1].contains(&floor), "the floor is {floor} after {rewinds} rewinds");
+        })
+        .await;
+    }
+    on_each_database!(story);
+}

@@ -1,0 +1,87 @@
+//! No message is skipped or handed out twice, and no failure goes unreported.
+
+use async_trait::async_trait;
+use futures::StreamExt;
+use semel::{ConsumerBuilder, Error, ErrorCode, Rebalance, RebalanceListener};
+
+use super::*;
+
+async fn member(kafka: &Kafka, scissors: &Scissors) -> ConsumerBuilder {
+    kafka.write("orders", 0, ORDERS).await;
+    kafka.consumer_of(&scissors.client(kafka)).group(BILLING).subscribe(["orders"]).max_batch_len(1)
+}
+
+#[test]
+fn joining_receiving_committing_and_lookups() {
+    at_each_step_on_both_protocols(async |kafka, cluster, scissors| {
+        let (mut consumer, mut seen) = (member(&kafka, &scissors).await.build().await.unwrap(), Vec::new());
+        let reading = async {
+            consumer.joined().await?;
+            consumer.position(&orders()).await?;
+            seen.push(consumer.recv().await?);
+            consumer.commit(&seen[0]).await?;
+            consumer.rewind();
+            seen.extend(consumer.recv_batch().await?);
+            consumer.committed(&orders()).await?;
+            consumer.lag().await?;
+            consumer.seek(&orders(), Offset(2))?;
+            seen.push(consumer.next().await.unwrap()?);
+            Ok::<_, Error>(())
+        };
+
+        scissors.cut(reading).await.transpose().unwrap();
+
+        seen.extend(receive(&mut consumer, ORDERS.len() - seen.len()).await);
+        assert_eq!(values(&seen), ORDERS);
+        consumer.commit(&seen[2]).await.unwrap();
+        assert_silent(&mut consumer).await;
+        assert_eq!(progress(&cluster), 3);
+    });
+}
+
+#[test]
+fn a_commit_that_fails() {
+    at_each_step(async |kafka, cluster, scissors| {
+        let mut consumer = member(&kafka, &scissors).await.build().await.unwrap();
+        let order = consumer.recv().await.unwrap();
+        let refusal = cluster.next(Api::OffsetCommit).fail(ErrorCode::GROUP_AUTHORIZATION_FAILED);
+
+        let reports = [scissors.cut(consumer.commit(&order)).await, Some(consumer.close().await)];
+
+        assert_eq!(reports.iter().flatten().filter(|report| report.is_err()).count(), refusal.hits());
+    });
+}
+
+/// Keeps a call of the listener under way for some steps.
+struct Slow;
+
+#[async_trait]
+impl RebalanceListener for Slow {
+    async fn assigned(&self, _: &Rebalance) {
+        sleep(millis(10)).await;
+    }
+
+    async fn revoked(&self, _: &Rebalance) {
+        sleep(millis(10)).await;
+    }
+}
+
+#[test]
+fn a_consumer_from_its_building_to_its_closing() {
+    at_each_step_on_both_protocols(async |kafka, cluster, scissors| {
+        let builder = member(&kafka, &scissors).await.listener(Slow).commit_marked_every(seconds(60));
+        let mut marked = 0;
+        let life = async {
+            let mut consumer = builder.build().await?;
+            let order = consumer.recv().await?;
+            consumer.mark_done(&order)?;
+            marked += 1;
+            consumer.close().await
+        };
+
+        scissors.cut(life).await.transpose().unwrap();
+
+        assert_left_alone(&cluster).await;
+        assert_eq!(progress(&cluster), marked);
+    });
+}

@@ -1,0 +1,114 @@
+//! Drops a future at each of its steps in turn.
+//!
+//! A step is a poll that leaves the future pending, or a poll of a task of a [watched](Scissors::client) client. So the
+//! future is also dropped at each await of the tasks that work for it, and when its answer has come but is still unread.
+
+use std::future::poll_fn;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::{Poll, Waker};
+
+use futures::future::BoxFuture;
+use semel::{Client, ClientBuilder};
+use semel_client::internal::{Spawner, environment, with_environment};
+use tokio::runtime::Handle;
+
+use super::Kafka;
+
+/// Plays `round` with scissors that cut after no step, after `stride` steps, and so on, until the future ends first.
+pub async fn at_steps(stride: usize, mut round: impl AsyncFnMut(Scissors)) {
+    for steps in (0..).step_by(stride) {
+        println!("dropping after {steps} steps");
+        let scissors = Scissors(Arc::new(Mutex::new(State { steps_left: steps, cutter: None, has_ended: None })));
+        round(scissors.clone()).await;
+        if scissors.state().has_ended.expect("the round did not use its scissors") {
+            return;
+        }
+    }
+}
+
+/// All of the runtime's tasks: those of clients, of the embedded cluster and of sqlx.
+pub fn alive_tasks() -> usize {
+    Handle::current().metrics().num_alive_tasks()
+}
+
+#[derive(Clone, Debug)]
+pub struct Scissors(Arc<Mutex<State>>);
+
+#[derive(Debug)]
+struct State {
+    steps_left: usize,
+    /// Steps count only while there is one.
+    cutter: Option<Waker>,
+    has_ended: Option<bool>,
+}
+
+impl Scissors {
+    /// A new client whose tasks' polls count as steps.
+    pub fn client(&self, kafka: &Kafka) -> Client {
+        self.client_builder(kafka).build_lazy().unwrap()
+    }
+
+    pub fn client_builder(&self, kafka: &Kafka) -> ClientBuilder {
+        let builder = kafka.client_builder();
+        let outer = environment(&builder).clone();
+        let spawner = Watcher { scissors: self.clone(), outer: outer.spawner().clone() };
+        with_environment(builder, outer.with_spawner(Arc::new(spawner)))
+    }
+
+    /// Gives the future's output, or `None` if it was dropped.
+    pub async fn cut<T>(&self, future: impl Future<Output = T>) -> Option<T> {
+        let mut future = Box::pin(future);
+        let output = poll_fn(|context| {
+            self.state().cutter = Some(context.waker().clone());
+            if self.is_due() {
+                return Poll::Ready(None);
+            }
+            let poll = future.as_mut().poll(context);
+            self.step();
+            poll.map(Some)
+        })
+        .await;
+        drop(future);
+        let mut state = self.state();
+        (state.cutter, state.has_ended) = (None, Some(output.is_some()));
+        output
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap()
+    }
+
+    fn is_due(&self) -> bool {
+        matches!(*self.state(), State { steps_left: 0, cutter: Some(_), .. })
+    }
+
+    fn step(&self) {
+        if let State { steps_left: steps_left @ 1.., cutter: Some(cutter), .. } = &mut *self.state() {
+            *steps_left -= 1;
+            if *steps_left == 0 {
+                cutter.wake_by_ref();
+            }
+        }
+    }
+}
+
+struct Watcher {
+    scissors: Scissors,
+    outer: Arc<dyn Spawner>,
+}
+
+impl Spawner for Watcher {
+    fn spawn(&self, mut task: BoxFuture<'static, ()>) {
+        let scissors = self.scissors.clone();
+        self.outer.spawn(Box::pin(poll_fn(move |context| {
+            // The runtime may poll other tasks before the one that cuts.
+            if scissors.is_due() {
+                context.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            let poll = task.as_mut().poll(context);
+            scissors.step();
+            poll
+        })));
+    }
+}
