@@ -63,9 +63,15 @@ impl<E: Into<Cause>> From<E> for Failure {
 /// Shows the cause, followed by its sources.
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.cause.fmt(f)?;
-        std::iter::successors(self.cause.source(), |cause| (*cause).source())
-            .try_for_each(|cause| write!(f, ": {cause}"))
+        let mut text = self.cause.to_string();
+        for source in std::iter::successors(self.cause.source(), |cause| (*cause).source()) {
+            // Some errors, such as sqlx's, show their source themselves.
+            let source = format!(": {source}");
+            if !text.ends_with(&source) {
+                text += &source;
+            }
+        }
+        f.write_str(&text)
     }
 }
 

@@ -20,6 +20,9 @@ pub(super) const OF_PARTITION: &str = "group_id = ? AND topic = ? AND record_par
 /// How long the inbox's own statements may take, beyond the wait for a frozen instance's locks.
 const DATABASE_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// PostgreSQL's answer to every statement after an error.
+const IN_FAILED_TRANSACTION: &str = "25P02";
+
 /// One group's rows in an inbox's tables.
 pub(super) struct Receipts<DB: Database> {
     pub pool: Pool<DB>,
@@ -97,6 +100,7 @@ impl<DB: Database> Receipts<DB> {
         sql.integer(query, &self.params(partition)).await
     }
 
+    /// A transaction that has failed holds no receipt.
     pub async fn attempt_of(
         &self,
         sql: &mut dyn Sql,
@@ -105,6 +109,9 @@ impl<DB: Database> Receipts<DB> {
     ) -> sqlx::Result<Option<i64>> {
         let query =
             format!("SELECT attempt FROM {} WHERE {OF_PARTITION} AND record_offset = {offset}", self.name.table(""));
-        sql.integer(query, &self.params(partition)).await
+        match sql.integer(query, &self.params(partition)).await {
+            Err(sqlx::Error::Database(error)) if error.code().as_deref() == Some(IN_FAILED_TRANSACTION) => Ok(None),
+            stored => stored,
+        }
     }
 }

@@ -88,11 +88,8 @@ where
         forbid_commits(connection, false).await.map_err(excuse)?;
         handled?;
         // After an error that the handler swallowed, PostgreSQL would turn the commit into a silent rollback.
-        match receipts.in_time(receipts.attempt_of(DB::sql(connection), &partition, offset)).await {
-            Ok(stored) if stored == Some(attempt) => Ok(()),
-            Ok(_) => Err(SWALLOWED.into()),
-            Err(error) => Err(format!("{SWALLOWED}: {error}").into()),
-        }
+        let stored = receipts.in_time(receipts.attempt_of(DB::sql(connection), &partition, offset)).await?;
+        if stored == Some(attempt) { Ok(()) } else { Err(SWALLOWED.into()) }
     }
 
     async fn in_handler_time<T>(&self, handling: impl Future<Output = T>) -> Result<T, Failure> {

@@ -1,11 +1,13 @@
 //! Handlers that fail, openly or not, and connections that do.
 
 use std::future::pending;
+use std::io;
 use std::sync::Arc;
 
 use semel::{ErrorKind, Failure};
 use sqlx::Connection;
 use tokio::sync::Barrier;
+use tokio::time::sleep;
 
 use super::office::*;
 use crate::support::*;
@@ -177,6 +179,38 @@ fn a_lost_connection_makes_no_dead_letter() {
         office.assert_booked([0]).await;
     }
     on_servers(|db, kafka| Box::pin(story(db, kafka)), |db, kafka| Box::pin(story(db, kafka)));
+}
+
+#[test]
+fn a_connection_that_ends_under_a_sound_handler_is_not_blamed_on_it() {
+    on_postgres(|db, kafka| {
+        Box::pin(async {
+            let office = Office::open(db, kafka, 1).await;
+            office.send(0..1).await;
+            let member = office.start(office.inbox().idle_timeout(millis(500)).drain_timeout(millis(0)), |mut desk| {
+                Box::pin(async move {
+                    desk.book().await?;
+                    sleep(seconds(1)).await;
+                    Ok(())
+                })
+            });
+            let member = member.await;
+
+            let complaint = member.stumbles().await;
+            assert_mentions(&complaint, &["database"]);
+            assert!(!complaint.contains("returned Ok"), "{complaint}");
+            member.stop().await;
+            office.assert_booked([]).await;
+        })
+    });
+}
+
+#[test]
+fn a_failure_shows_each_of_its_causes_once() {
+    let of_sqlx = sqlx::Error::Io(io::Error::other("reset"));
+    assert_eq!(Failure::from(of_sqlx).to_string(), "error communicating with database: reset");
+    let of_anyhow = anyhow::anyhow!("reset").context("cannot book");
+    assert_eq!(Failure::from(of_anyhow).to_string(), "cannot book: reset");
 }
 
 #[test]
