@@ -98,7 +98,7 @@ public final class Checker {
             }
             long position = consumer.position(end.getKey());
             if (position < end.getValue()) {
-                complaints.add("%s cannot be read past offset %d of %d".formatted(end.getKey(), position, end.getValue()));
+                complaints.add("%s is stuck at offset %d of %d".formatted(end.getKey(), position, end.getValue()));
             }
         }
         return sightings;
