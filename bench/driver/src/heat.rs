@@ -195,7 +195,9 @@ impl<'a> Heat<'a> {
 }
 
 /// The size of a peer's fetches and the number of tokio's workers, as each did best.
+///
+/// With a worker, Semel and kacrab compress on one core while the other makes records.
 fn tuning(contender: &str, row: &Row) -> [String; 2] {
-    let workers = usize::from(contender == SEMEL && row.codec != "none");
-    ["fetch_mib=50".into(), format!("workers={workers}")]
+    let workers = usize::from(matches!(contender, SEMEL | "kacrab") && row.codec != "none");
+    ["fetch_mib=3".into(), format!("workers={workers}")]
 }
