@@ -144,6 +144,8 @@ pub const ROWS: &[Row] = &[
     Row { keys: MILLION, extras: PER_RECORD,
         ..row("pool-million", "Worker pool, a million keys", Consume, 2 * MILLION, growth("pool-1000")) },
     Row { linger_ms: 0, ..row("no-linger", "Produce with no linger and no codec", Produce, 2_500_000, beside("produce-zstd")) },
+    Row { extras: &["memory_mib=128"],
+        ..row("copy-128", "Exactly-once copy with a `memory_limit` of 128 MiB", Kind::Copy, 1_500_000, beside("copy")) },
     Row { uses_tls: true, ..row("produce-tls", "Produce 100 B over TLS", Produce, 2_500_000, beside("produce")) },
     Row { uses_tls: true, ..row("consume-tls", "Consume 100 B over TLS", Consume, 6 * MILLION, beside("consume")) },
     idle("idle-producer", "Idle producer", &["idle=producer"], PRODUCER_WAKE_UPS),

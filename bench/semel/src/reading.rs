@@ -43,8 +43,12 @@ pub async fn copy_batches(client: &Client, job: &Job, pass: &'static Pass) -> Re
         progress.advance(batch.len() as u64);
         Ok(batch.iter().map(|message| message.to_record(&pass.output_topic)).collect())
     };
+    let mut pipeline = pipeline(client, job, pass);
+    if let Some(mib) = job.extra::<usize>("memory_mib")? {
+        pipeline = pipeline.consumer(|consumer| consumer.memory_limit(mib << 20));
+    }
     pass.ready()?;
-    pipeline(client, job, pass).run_batches(handler, progress.end.notified()).await?;
+    pipeline.run_batches(handler, progress.end.notified()).await?;
     Ok(pass.done(progress.tally())?)
 }
 
