@@ -50,5 +50,5 @@ pub mod internal {
     pub use crate::retry::{Backoff, persist};
     pub use crate::security::tls::explain as explain_tls;
     pub use crate::settings::{Settings, check_duration, check_name, millis};
-    pub use crate::topic::{by_topic, check_topic_name, shared_topic};
+    pub use crate::topic::{MAX_NAME_LEN, by_topic, check_topic_name, shared_topic};
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use crate::error::{Error, ErrorExt, ErrorKind};
 
-const MAX_NAME_LEN: usize = 249;
+/// The most bytes that a topic's name may have.
+pub const MAX_NAME_LEN: usize = 249;
 
 /// One partition of one topic. It is cheap to clone, and displays as `orders-3`.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -46,6 +46,14 @@ macro_rules! apis {
                 };
                 Layout { version, flexible: version >= flexible_from }
             }
+
+            /// Calls `visitor` with the type of this key's request.
+            #[cfg(any(test, feature = "sample"))]
+            pub fn visit<V: crate::sample::Visitor>(self, visitor: V) -> V::Output {
+                match self {
+                    $(Self::$name => visitor.visit::<$request>(),)*
+                }
+            }
         }
 
         $(impl Request for $request {

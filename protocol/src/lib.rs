@@ -10,6 +10,8 @@ pub mod batch;
 pub mod codec;
 pub mod frame;
 pub mod messages;
+#[cfg(any(test, feature = "sample"))]
+pub mod sample;
 
 mod api;
 mod error_code;

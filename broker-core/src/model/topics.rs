@@ -8,7 +8,7 @@ use semel_protocol::{BrokerId, ErrorCode, TopicId};
 use super::partition::{Partition, Replicas};
 use super::{Brokers, Refusal, TopicConfig};
 
-const MAX_NAME_LEN: usize = 249;
+pub(crate) const MAX_NAME_LEN: usize = 249;
 /// Kafka's controller creates no more at once.
 const MAX_PARTITIONS: i32 = 10_000;
 const DEFAULT_REPLICAS: usize = 3;
@@ -45,7 +45,7 @@ impl Topics {
 
     /// The topic that a request means, which depending on its version carries a name or an id.
     pub fn resolve(&self, by_id: bool, name: &str, id: TopicId) -> Result<String, ErrorCode> {
-        if by_id { self.name_of(id).map(str::to_owned) } else { Ok(name.to_owned()) }
+        if by_id { self.name_of(id).map(str::to_owned) } else { Ok(clipped(name).to_owned()) }
     }
 
     /// A partition by its topic's id, if it exists.
@@ -138,6 +138,11 @@ impl Topics {
         self.names.remove(&topic.id);
         Ok(topic)
     }
+}
+
+/// A name that is cheap to copy for each of its partitions. One that is too long for a topic stays too long.
+pub(crate) fn clipped(name: &str) -> &str {
+    &name[..name.ceil_char_boundary(MAX_NAME_LEN + 1)]
 }
 
 pub(crate) fn default_replicas(brokers: &Brokers) -> i16 {

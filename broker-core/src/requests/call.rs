@@ -7,6 +7,7 @@ use std::sync::Arc;
 use semel_protocol::messages::NodeEndpoint;
 use semel_protocol::{BrokerId, ErrorCode};
 
+use crate::model::topics::clipped;
 use crate::model::{CallId, Model};
 use crate::time::Time;
 
@@ -33,6 +34,7 @@ impl Target {
     }
 
     pub fn partitions(topic: &str, partitions: impl IntoIterator<Item = i32>) -> Vec<Self> {
+        let topic = clipped(topic);
         partitions.into_iter().map(|partition| Self { topic: topic.to_owned(), partition: Some(partition) }).collect()
     }
 }

@@ -50,10 +50,20 @@ impl Piece {
         loop {
             let rest = &records[records.len() - batches.remaining()..];
             let Some(batch) = batches.next() else { return piece };
-            if let Err(error) = batch.and_then(|batch| piece.add(batch, &mut filter)) {
-                piece.stop = Some(Stop::Unreadable(unreadable(piece.end, rest, &error)));
-                return piece;
-            }
+            let error = match batch {
+                // The CRC leaves out the base offset. This batch would be passed over as one that has been read.
+                Ok(batch) if piece.end > from && batch.header().base_offset < piece.end => {
+                    let base = batch.header().base_offset;
+                    let cause = format_args!("a batch goes back to offset {base}, so it or the one before is corrupt");
+                    stuck(ErrorKind::Corrupt, piece.end, rest, cause)
+                }
+                batch => match batch.and_then(|batch| piece.add(batch, &mut filter)) {
+                    Ok(()) => continue,
+                    Err(error) => unreadable(piece.end, rest, &error),
+                },
+            };
+            piece.stop = Some(Stop::Unreadable(error));
+            return piece;
         }
     }
 

@@ -34,7 +34,8 @@ pub struct CommitMap {
 }
 
 impl CommitMap {
-    pub(super) fn encode(&self) -> String {
+    /// The text that is committed.
+    pub fn encode(&self) -> String {
         let (mut bytes, mut previous) = (vec![VERSION], 0);
         for offset in self.unfinished.iter().chain([&self.mark]) {
             let mut rest = (offset.0 - std::mem::replace(&mut previous, offset.0)).cast_unsigned();

@@ -14,6 +14,7 @@ pub struct RecordCursor {
     position: usize,
     index: i32,
     count: i32,
+    previous_offset_delta: i32,
     last_offset_delta: i32,
     failed: bool,
 }
@@ -22,7 +23,8 @@ impl RecordCursor {
     /// Starts at the first record of the batch with this header.
     #[inline]
     pub fn new(header: &BatchHeader) -> Self {
-        Self { count: header.record_count, last_offset_delta: header.last_offset_delta, ..Self::default() }
+        let BatchHeader { record_count: count, last_offset_delta, .. } = *header;
+        Self { count, previous_offset_delta: -1, last_offset_delta, ..Self::default() }
     }
 
     /// How many more records the header promises. It is a declared number: do not allocate by it.
@@ -43,6 +45,7 @@ impl RecordCursor {
         Some(match self.read(rest) {
             Ok(span) => {
                 self.position = span.headers.end as usize;
+                self.previous_offset_delta = span.offset_delta;
                 self.index += 1;
                 Ok(span)
             }
@@ -74,9 +77,10 @@ impl RecordCursor {
 
         body.split_off_first().ok_or("it is empty")?;
         let timestamp_delta = varint::take_i64(&mut body).ok_or("its timestamp is unreadable")?;
+        // A reader would pass over a record whose offset does not rise, as one that it has had.
         let offset_delta = varint::take_i32(&mut body)
-            .filter(|delta| (0..=self.last_offset_delta).contains(delta))
-            .ok_or("its offset is not among the batch's offsets")?;
+            .filter(|&delta| self.previous_offset_delta < delta && delta <= self.last_offset_delta)
+            .ok_or("its offset is out of order, or outside the batch")?;
         let key = locate(take_field(&mut body).ok_or("its key does not fit")?, body);
         let value = locate(take_field(&mut body).ok_or("its value does not fit")?, body);
         check_headers(body)?;
@@ -134,7 +138,7 @@ impl Extent {
 /// others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RecordSpan {
-    /// For [`BatchHeader::offset_at`]. It lies between 0 and the batch's last offset delta.
+    /// For [`BatchHeader::offset_at`]. It rises with each record, from 0 or more up to the batch's last offset delta.
     pub offset_delta: i32,
     /// For [`BatchHeader::timestamp_at`].
     pub timestamp_delta: i64,

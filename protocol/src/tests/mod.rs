@@ -1,7 +1,6 @@
-//! Tests of the wire format. They are inside the crate because `messages!` generates their random values.
+//! Tests of the wire format.
 
 mod batch;
 mod codec;
 mod messages;
-pub mod sample;
 mod support;

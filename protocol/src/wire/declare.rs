@@ -49,12 +49,12 @@ macro_rules! messages {
             }
         }
 
-        #[cfg(test)]
-        impl crate::tests::sample::Sample for $name {
-            fn sample(sampler: &mut crate::tests::sample::Sampler) -> Self {
+        #[cfg(any(test, feature = "sample"))]
+        impl crate::sample::Sample for $name {
+            fn sample(sampler: &mut crate::sample::Sampler) -> Self {
                 let mut message = Self::default();
                 $(if sampler.has(first!($($versions,)? ..)) {
-                    message.$field = crate::tests::sample::Sample::sample(sampler);
+                    message.$field = crate::sample::Sample::sample(sampler);
                 })*
                 message
             }

@@ -22,6 +22,8 @@ pub(crate) enum Problem {
     TooLong { claimed: usize, left: usize },
     #[error("the length {0} is negative")]
     NegativeLength(i32),
+    #[error("a string of {0} bytes exceeds the protocol's limit of {max}", max = i16::MAX)]
+    LongString(u32),
     #[error("a variable-length number exceeds 32 bits")]
     Varint,
     #[error("a required value is null")]
@@ -88,7 +90,11 @@ impl Reader {
     /// A length that the rest of the message could hold, at one byte or more for each item. `None` is null.
     pub(super) fn length(&mut self, width: Width) -> Result<Option<usize>, DecodeError> {
         let claimed = if self.layout.flexible {
-            self.varint()?.checked_sub(1)
+            match self.varint()?.checked_sub(1) {
+                // As in Kafka. A name is copied and compared for each item under it.
+                Some(length @ 0x8000..) if width == Width::Short => return Err(Problem::LongString(length).into()),
+                length => length,
+            }
         } else {
             match if width == Width::Short { i16::read(self)?.into() } else { i32::read(self)? } {
                 -1 => None,

@@ -13,10 +13,19 @@ const MAX_RECORDS_BYTES: usize = 256 << 20;
 
 /// A batch's records, decompressed and checked.
 pub(crate) fn read_records(batch: &Batch) -> Result<(Bytes, Vec<RecordSpan>), BatchError> {
+    let mut spans = Vec::new();
+    let records = walk_records(batch, |span| spans.push(span))?;
+    Ok((records, spans))
+}
+
+/// Like [`read_records`], but keeps no list, which can be several times the size of the records.
+pub(super) fn walk_records(batch: &Batch, mut visit: impl FnMut(RecordSpan)) -> Result<Bytes, BatchError> {
     let records = batch.records(&mut Decompressor::default(), MAX_RECORDS_BYTES)?;
     let mut cursor = batch.cursor();
-    let spans = std::iter::from_fn(|| cursor.next(&records)).collect::<Result<_, _>>()?;
-    Ok((records, spans))
+    while let Some(span) = cursor.next(&records) {
+        visit(span?);
+    }
+    Ok(records)
 }
 
 #[derive(Debug)]

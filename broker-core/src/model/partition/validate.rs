@@ -4,7 +4,7 @@ use bytes::Bytes;
 use semel_protocol::batch::{Batch, BatchError, BatchHeader, Batches};
 use semel_protocol::{ErrorCode, Offset, ProducerId};
 
-use super::entry::read_records;
+use super::entry::walk_records;
 use crate::model::{Producer, Refusal, TopicConfig};
 use crate::time::Time;
 
@@ -35,12 +35,16 @@ impl ValidBatch {
                 "only a broker may stamp a batch with LogAppendTime",
             ));
         }
-        let (_, records) = read_records(&batch).map_err(|error| refusal_for(&error))?;
-        if config.compacted && records.iter().any(|record| record.key_range().is_none()) {
+        let (mut latest, mut lacks_key) = (None, false);
+        let walked = walk_records(&batch, |record| {
+            latest = latest.max(Some(header.timestamp_at(record.timestamp_delta)));
+            lacks_key |= record.key_range().is_none();
+        });
+        walked.map_err(|error| refusal_for(&error))?;
+        if config.compacted && lacks_key {
             return Err(invalid("a record for a compacted topic needs a key"));
         }
 
-        let latest = records.iter().map(|record| header.timestamp_at(record.timestamp_delta)).max();
         header.log_append_time = config.log_append_time;
         header.max_timestamp = latest.filter(|_| !config.log_append_time).unwrap_or(now.0);
         let mut bytes = batch.bytes().to_vec();

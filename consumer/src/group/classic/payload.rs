@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use semel_client::internal::{ErrorExt, by_topic};
+use semel_client::internal::{ErrorExt, MAX_NAME_LEN, by_topic};
 use semel_client::{Error, ErrorKind, TopicPartition};
 use semel_protocol::messages::{
     CONSUMER_PROTOCOL_VERSION, ConsumerPayload, ConsumerProtocolAssignment, ConsumerProtocolSubscription,
@@ -41,7 +41,7 @@ impl Subscription {
         let in_user_data = payload.user_data.and_then(|data| data.last_chunk().copied()).map_or(-1, i32::from_be_bytes);
         Ok(Self {
             topics: payload.topics.into_iter().collect(),
-            owned: from_wire(payload.owned_partitions).collect(),
+            owned: from_wire(payload.owned_partitions).map_err(malformed("its subscription"))?.collect(),
             generation: if payload.generation_id >= 0 { payload.generation_id } else { in_user_data },
         })
     }
@@ -59,7 +59,7 @@ pub(super) fn decode_assignment(bytes: Bytes) -> Result<BTreeSet<TopicPartition>
         return Ok(BTreeSet::new());
     }
     let payload = ConsumerProtocolAssignment::decode(bytes).map_err(malformed("the leader's assignment"))?;
-    Ok(from_wire(payload.assigned_partitions).collect())
+    Ok(from_wire(payload.assigned_partitions).map_err(malformed("the leader's assignment"))?.collect())
 }
 
 fn to_wire(partitions: &[TopicPartition]) -> Vec<ConsumerProtocolTopic> {
@@ -67,11 +67,15 @@ fn to_wire(partitions: &[TopicPartition]) -> Vec<ConsumerProtocolTopic> {
     topics.map(|(topic, partitions)| ConsumerProtocolTopic { topic, partitions }).collect()
 }
 
-fn from_wire(topics: Vec<ConsumerProtocolTopic>) -> impl Iterator<Item = TopicPartition> {
-    topics.into_iter().flat_map(|ConsumerProtocolTopic { topic, partitions }| {
+fn from_wire(topics: Vec<ConsumerProtocolTopic>) -> Result<impl Iterator<Item = TopicPartition>, String> {
+    // A name is written once, but copied and compared for each of its partitions.
+    if let Some(len) = topics.iter().map(|each| each.topic.len()).find(|len| *len > MAX_NAME_LEN) {
+        return Err(format!("a topic's name has {len} bytes, and Kafka allows {MAX_NAME_LEN}"));
+    }
+    Ok(topics.into_iter().flat_map(|ConsumerProtocolTopic { topic, partitions }| {
         let topic = Arc::<str>::from(topic);
         partitions.into_iter().map(move |index| TopicPartition::new(topic.clone(), index))
-    })
+    }))
 }
 
 fn malformed<E: Display>(what: &str) -> impl FnOnce(E) -> Error {

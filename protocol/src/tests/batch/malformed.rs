@@ -84,19 +84,20 @@ fn the_count_must_match_the_bytes() {
 #[test]
 fn each_malformed_part_of_a_record_is_named() {
     // Varints are zigzag: 1 is -1, and 2n is n.
-    let cases: [(&[u8], &str); 12] = [
+    let cases: [(&[u8], &str); 13] = [
         (b"\x0e\0\0\0\x01\x01\0", "its length does not fit the batch"),
         (b"\x01", "its length does not fit the batch"),
         (b"\0", "it is empty"),
         (b"\x16\0\xff\xff\xff\xff\xff\xff\xff\xff\xff\x02", "its timestamp is unreadable"),
-        (b"\x0c\0\0\x01\x01\x01\0", "its offset is not among the batch's offsets"),
-        (b"\x0c\0\0\x04\x01\x01\0", "its offset is not among the batch's offsets"),
-        (b"\x0c\0\0\0\x06\x01\0", "its key does not fit"),
-        (b"\x0c\0\0\0\x01\x04\0", "its value does not fit"),
-        (b"\x0c\0\0\0\x01\x01\x01", "its header count is unreadable"),
-        (b"\x14\0\0\0\x01\x01\xfe\xff\xff\xff\x0f", "a header does not fit, or has a null key"),
-        (b"\x10\0\0\0\x01\x01\x02\x01\x01", "a header does not fit, or has a null key"),
-        (b"\x0e\0\0\0\x01\x01\0\0", "bytes follow its last header"),
+        (b"\x0c\0\0\x01\x01\x01\0", "its offset is out of order, or outside the batch"),
+        (b"\x0c\0\0\0\x01\x01\0", "its offset is out of order, or outside the batch"),
+        (b"\x0c\0\0\x04\x01\x01\0", "its offset is out of order, or outside the batch"),
+        (b"\x0c\0\0\x02\x06\x01\0", "its key does not fit"),
+        (b"\x0c\0\0\x02\x01\x04\0", "its value does not fit"),
+        (b"\x0c\0\0\x02\x01\x01\x01", "its header count is unreadable"),
+        (b"\x14\0\0\x02\x01\x01\xfe\xff\xff\xff\x0f", "a header does not fit, or has a null key"),
+        (b"\x10\0\0\x02\x01\x01\x02\x01\x01", "a header does not fit, or has a null key"),
+        (b"\x0e\0\0\x02\x01\x01\0\0", "bytes follow its last header"),
     ];
     for (record, cause) in cases {
         let payload = [&encode(&orders(1)), record].concat();

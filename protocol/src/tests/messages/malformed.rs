@@ -5,9 +5,9 @@ use std::any::type_name;
 use bytes::Bytes;
 use fastrand::Rng;
 
-use super::{CLIENT_ID, Message, Ours, for_each_request, our_payload, our_request, our_response};
+use super::{CLIENT_ID, Ours, for_each_request, our_payload, our_request, our_response};
 use crate::messages::*;
-use crate::tests::sample::Sample;
+use crate::sample::Sample;
 use crate::tests::support::with_peak_bytes;
 use crate::{ErrorCode, Request, frame};
 
@@ -15,7 +15,7 @@ use crate::{ErrorCode, Request, frame};
 const DAMAGE: [&[u8]; 7] =
     [b"\x7f\xff\xff\xff", b"\xff\xff\xff\xff\x07", b"\xff\xff\xff\xff\xff\xff", b"\x80\0\0\0", b"\0", b"\x01", b"\x7f"];
 
-impl<T: Message> Ours<T> {
+impl<T: Sample> Ours<T> {
     fn withstands_damage(&self) {
         for version in self.versions.clone() {
             let message = T::seeded(0, version);
@@ -44,7 +44,7 @@ impl<T: Message> Ours<T> {
 
 #[test]
 fn every_message_refuses_truncation_and_withstands_damage() {
-    fn check<R: Request<Response: Message> + Message>() {
+    fn check<R: Request<Response: Sample> + Sample>() {
         our_request::<R>().withstands_damage();
         our_response::<R>().withstands_damage();
     }
@@ -74,6 +74,16 @@ fn an_error_names_the_fault_and_the_innermost_field() {
     assert_eq!(metadata_refusal(1, b"\0\0\0\x01\0\0\0\x01\0"), "the message ends early in the field `host`");
     assert_eq!(metadata_refusal(9, b"\xff\xff\xff\xff\x10"), "a variable-length number exceeds 32 bits");
     assert_eq!(metadata_refusal(9, b"\xff\xff\xff\xff\x0f"), "the message ends early", "four billion tagged fields");
+}
+
+#[test]
+fn a_compact_string_is_held_to_the_limit_of_a_short_one() {
+    let host = |length: &[u8]| metadata_refusal(9, &[b"\0\0\0\0\0\x02\0\0\0\x01", length].concat());
+    assert_eq!(host(b"\x80\x80\x02"), "a length of 32767 is claimed where 0 bytes are left in the field `host`");
+    assert_eq!(
+        host(b"\x81\x80\x02"),
+        "a string of 32768 bytes exceeds the protocol's limit of 32767 in the field `host`"
+    );
 }
 
 #[test]

@@ -4,13 +4,11 @@ mod fields;
 mod malformed;
 mod oracle;
 
-use std::fmt::Debug;
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
 use crate::messages::{CONSUMER_PROTOCOL_VERSION, ConsumerPayload};
-use crate::tests::sample::Sample;
 use crate::wire::{DecodeError, Encoded};
 use crate::{Request, frame};
 
@@ -40,9 +38,6 @@ macro_rules! for_each_request {
     }};
 }
 use for_each_request;
-
-trait Message: Sample + Debug + PartialEq {}
-impl<T: Sample + Debug + PartialEq> Message for T {}
 
 /// How Semel writes and reads a `T`, with its header or version but without the frame's size.
 struct Ours<T> {

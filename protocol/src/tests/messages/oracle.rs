@@ -11,8 +11,9 @@ use kafka_protocol::messages as theirs;
 use kafka_protocol::protocol::{self, Decodable, Encodable, HeaderVersion};
 
 use super::fields::{Fields, fields_of};
-use super::{CLIENT_ID, CORRELATION_ID, Message, Ours, for_each_request, our_payload, our_request, our_response};
+use super::{CLIENT_ID, CORRELATION_ID, Ours, for_each_request, our_payload, our_request, our_response};
 use crate::messages::{ConsumerProtocolAssignment, ConsumerProtocolSubscription, EndTxnRequest};
+use crate::sample::Sample;
 use crate::{ApiKey, ErrorCode, Request, frame};
 
 /// Versions of requests that Kafka 4.4 has and the oracle lacks.
@@ -83,7 +84,7 @@ struct Comparison<T> {
     prefix: Prefix,
 }
 
-impl<T: Message> Comparison<T> {
+impl<T: Sample> Comparison<T> {
     /// Each value is also written at every other version, which shows that both sides leave out the same fields.
     fn run<U: TheirMessage>(&self) {
         let both_know = |version: &i16| (U::VERSIONS.min..=U::VERSIONS.max).contains(version);
@@ -157,7 +158,7 @@ fn comparable(name: &str, version: i16, message: &impl Debug) -> Fields {
 
 #[test]
 fn requests_match_the_oracle_at_every_version() {
-    fn check<R: Request + Message, U: protocol::Request + Debug>() {
+    fn check<R: Request + Sample, U: protocol::Request + Debug>() {
         let prefix: Prefix = |version| encoded(&request_header::<U>(version), U::header_version(version));
         Comparison { ours: our_request::<R>(), prefix }.run::<U>();
     }
@@ -166,7 +167,7 @@ fn requests_match_the_oracle_at_every_version() {
 
 #[test]
 fn responses_match_the_oracle_at_every_version() {
-    fn check<R: Request<Response: Message>, U: protocol::Request<Response: Debug>>() {
+    fn check<R: Request<Response: Sample>, U: protocol::Request<Response: Debug>>() {
         let prefix: Prefix = |version| encoded(&response_header(), U::Response::header_version(version));
         Comparison { ours: our_response::<R>(), prefix }.run::<U::Response>();
     }

@@ -1,10 +1,23 @@
 //! Random values of every wire type. `messages!` adds the structs, filling each field that a version has.
 
+use std::fmt::Debug;
+
 use bytes::Bytes;
 use fastrand::Rng;
 
-use crate::{BrokerId, ErrorCode, LeaderEpoch, Offset, ProducerEpoch, ProducerId, TopicId, Uuid};
+use crate::{BrokerId, ErrorCode, LeaderEpoch, Offset, ProducerEpoch, ProducerId, Request, TopicId, Uuid};
 
+/// Work for [`ApiKey::visit`](crate::ApiKey::visit) to do with the types of one request and its response.
+pub trait Visitor {
+    /// What the work gives.
+    type Output;
+
+    /// Does the work for `R`.
+    fn visit<R: Request<Response: Sample> + Sample>(self) -> Self::Output;
+}
+
+/// Draws the values of one message.
+#[derive(Debug)]
 pub struct Sampler {
     rng: Rng,
     version: i16,
@@ -13,7 +26,7 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn has(&self, versions: impl std::ops::RangeBounds<i16>) -> bool {
+    pub(crate) fn has(&self, versions: impl std::ops::RangeBounds<i16>) -> bool {
         versions.contains(&self.version)
     }
 
@@ -27,7 +40,9 @@ impl Sampler {
     }
 }
 
-pub trait Sample: Sized {
+/// A type that has random values.
+pub trait Sample: Debug + PartialEq + Sized {
+    /// Draws one.
     fn sample(sampler: &mut Sampler) -> Self;
 
     /// An even seed gives a value without nulls or empty lists.

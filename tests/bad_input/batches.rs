@@ -1,0 +1,155 @@
+//! A consumer whose log holds a bad batch. It stops there and says why.
+
+use std::time::Duration;
+
+use semel::testing::TestCluster;
+use semel::{Client, Compression, Consumer, ConsumerBuilder, Error, ErrorKind, Offset, TopicPartition, WorkerPool};
+use semel_protocol::ApiKey;
+use tokio::time::{Instant, timeout};
+
+use crate::cap::{MIB, capped, within};
+use crate::samples::{CODECS, assert_names, bomb, compressed, plain, records, sealed};
+use crate::wiretap::{Passing, tapped};
+
+/// A log of "a", then `batch`, then "c".
+fn cluster_with(batch: Vec<u8>) -> TestCluster {
+    let cluster = TestCluster::builder().topic("orders", 1).start();
+    for batch in [plain("a"), batch, plain("c")] {
+        cluster.append_raw("orders", 0, batch);
+    }
+    cluster
+}
+
+fn orders() -> TopicPartition {
+    TopicPartition::new("orders", 0)
+}
+
+fn reader(client: &Client) -> ConsumerBuilder {
+    Consumer::builder(client).assign([orders()])
+}
+
+/// The values up to "c" or the first error, joined.
+async fn read(consumer: &mut Consumer) -> (String, Option<Error>) {
+    let mut values = String::new();
+    while !values.ends_with('c') && values.len() < 10 {
+        match timeout(Duration::from_secs(60), consumer.recv()).await.expect("neither a record nor an error came") {
+            Ok(message) => values.push_str(str::from_utf8(message.value().unwrap()).unwrap()),
+            Err(error) => return (values, Some(error)),
+        }
+    }
+    (values, None)
+}
+
+/// The error comes without a wait and comes again, and only the seek that it names leads on.
+async fn assert_stops(builder: ConsumerBuilder, before: &str, kind: ErrorKind, cause: &str, past: i64) {
+    let (mut consumer, start) = (builder.build().await.unwrap(), Instant::now());
+    for (before, is_first) in [(before, true), ("", false)] {
+        let (values, error) = read(&mut consumer).await;
+        assert_eq!(values, before);
+        let error = error.unwrap();
+        assert_names(&error, cause);
+        assert_names(&error, &format!("seek to offset {past}"));
+        assert_eq!((error.kind(), start.elapsed().is_zero()), (kind, is_first));
+    }
+    consumer.seek(&orders(), Offset(past)).unwrap();
+    assert_eq!(read(&mut consumer).await.0, "c");
+}
+
+#[test]
+fn a_small_batch_that_holds_gigabytes_costs_no_more_than_the_limit_in_any_codec() {
+    const LIMIT: usize = 8 * MIB;
+    let story = async |batch, kind, cause: &str| {
+        let builder = reader(&cluster_with(batch).client()).max_decompressed_size(LIMIT);
+        assert_stops(builder, "a", kind, cause, 2).await;
+    };
+    capped(|| {
+        for codec in CODECS {
+            let (batch, cause) = bomb(codec, LIMIT);
+            let kind = if codec == Compression::Snappy { ErrorKind::Corrupt } else { ErrorKind::Misconfigured };
+            // The log, the broker's response and the client's buffers each hold the batch.
+            within(2 * LIMIT + 8 * batch.len() + MIB, story(batch, kind, &cause));
+        }
+        let honest = sealed(Compression::Snappy, 1, &compressed(Compression::Snappy, &vec![0; MIB]).repeat(32));
+        let cause = "the snappy data expands past the limit of 8388608 bytes, which max_decompressed_size sets";
+        within(2 * LIMIT + 8 * honest.len() + MIB, story(honest, ErrorKind::Misconfigured, cause));
+    });
+}
+
+#[test]
+fn the_default_limit_stops_such_a_batch_too() {
+    let story = async {
+        let (batch, cause) = bomb(Compression::Zstd, 128 * MIB);
+        let mut consumer = reader(&cluster_with(batch).client()).build().await.unwrap();
+        assert_names(&read(&mut consumer).await.1.unwrap(), &cause);
+    };
+    capped(|| within(256 * MIB, story));
+}
+
+fn with_a_bad_crc() -> Vec<u8> {
+    let mut batch = plain("b");
+    *batch.last_mut().unwrap() ^= 1;
+    batch
+}
+
+#[test]
+fn a_bad_crc_is_named() {
+    let story = async {
+        let builder = reader(&cluster_with(with_a_bad_crc()).client());
+        assert_stops(builder, "a", ErrorKind::Corrupt, "it carries the CRC", 2).await;
+    };
+    capped(|| within(MIB, story));
+}
+
+#[test]
+fn a_pool_neither_handles_nor_commits_past_a_bad_crc() {
+    let story = async {
+        let cluster = cluster_with(with_a_bad_crc());
+        let consumer = Consumer::builder(&cluster.client()).group("billing").subscribe(["orders"]);
+        let handle = async |message: semel::Message| {
+            assert_eq!(message.offset(), Offset(0));
+            Ok(())
+        };
+        let pool = WorkerPool::new(consumer.build().await.unwrap());
+
+        let error = pool.run(handle, tokio::time::sleep(Duration::from_secs(60))).await.unwrap_err();
+
+        assert_names(&error, "it carries the CRC");
+        assert!(cluster.committed_offset("billing", "orders", 0) <= Some(Offset(1)));
+    };
+    capped(|| within(MIB, story));
+}
+
+#[test]
+fn a_record_that_repeats_an_offset_is_not_passed_over() {
+    let story = async {
+        let cluster = cluster_with(sealed(Compression::None, 3, &records([(0, "x"), (0, "y"), (2, "z")])));
+        assert_stops(reader(&cluster.client()), "ax", ErrorKind::Corrupt, "its offset is out of order", 4).await;
+    };
+    capped(|| within(MIB, story));
+}
+
+/// The CRC leaves out a batch's offset, length, leader epoch and format.
+#[test]
+fn no_flipped_bit_in_a_batch_loses_a_record_without_an_error() {
+    let story = async {
+        let (batch, mut errors) = (plain("b"), 0);
+        let cluster = cluster_with(batch.clone());
+        for (at, bit) in (0..batch.len()).flat_map(|at| [(at, 0x01), (at, 0x80)]) {
+            let from_crc = batch[17..].to_vec();
+            let flip = move |passing, frame: &mut Vec<u8>| {
+                let found = frame.windows(from_crc.len()).position(|window| window == from_crc);
+                if let Some(crc_at) = found.filter(|_| passing == Passing::Response(ApiKey::Fetch)) {
+                    frame[crc_at - 17 + at] ^= bit;
+                }
+            };
+            let client = tapped(&cluster, flip).connect().await.unwrap();
+
+            let (values, error) = read(&mut reader(&client).build().await.unwrap()).await;
+
+            assert!("abc".starts_with(&values), "byte {at} ^ {bit:#x} gave {values:?}");
+            errors += usize::from(error.inspect(|error| assert_eq!(error.kind(), ErrorKind::Corrupt)).is_some());
+        }
+        assert_eq!(errors, 2 * (batch.len() - 4), "only the leader epoch may change unnoticed");
+    };
+    capped(|| within(8 * MIB, story));
+}

@@ -1,0 +1,10 @@
+//! Bytes that are damaged or built to hurt give an error that names the cause, within a cap on memory.
+
+mod batches;
+mod broker;
+mod cap;
+mod damage;
+mod decoders;
+mod responses;
+mod samples;
+mod wiretap;
