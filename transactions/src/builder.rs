@@ -59,7 +59,8 @@ impl TransactionalProducerBuilder {
     ///
     /// # Cancel safety
     ///
-    /// If the future is dropped, the earlier producer may or may not have been fenced.
+    /// If the future is dropped, the earlier producer may or may not have been fenced. A request that is still on its
+    /// way can also fence a producer that is built right afterwards.
     pub async fn build(self) -> Result<TransactionalProducer, Error> {
         let Self { cluster, transactional_id, transaction_timeout, producer } = self;
         check_name("the transactional id", &transactional_id)?;
