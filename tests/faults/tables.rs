@@ -34,9 +34,12 @@ pub async fn count_booked(pool: &PgPool) -> sqlx::Result<i64> {
     sqlx::query_scalar("SELECT count(*) FROM booked").fetch_one(pool).await
 }
 
+/// Waits for any commit that a writer has left under way.
 pub async fn count_unbooked(pool: &PgPool) -> sqlx::Result<i64> {
+    let mut sql = pool.begin().await?;
+    sqlx::query("LOCK TABLE written IN SHARE MODE").execute(&mut *sql).await?;
     let query = "SELECT count(*) FROM (SELECT id FROM written EXCEPT SELECT id FROM booked) AS unbooked";
-    sqlx::query_scalar(query).fetch_one(pool).await
+    sqlx::query_scalar(query).fetch_one(&mut *sql).await
 }
 
 /// Writes each table for the checker, as lines of `KEY ID ORIGIN MILLISECONDS`.
