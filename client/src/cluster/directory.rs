@@ -17,8 +17,7 @@ const REBOOTSTRAP_AFTER: Duration = Duration::from_secs(300);
 /// This many lookups, each within `PESTER_GAP` of the last, suggest answers that do not help.
 const PESTER_LOOKUPS: u32 = 8;
 const PESTER_GAP: Duration = Duration::from_secs(5);
-/// Whoever uses a topic looks it up more often, by default every five minutes.
-const FORGET_TOPIC_AFTER: Duration = Duration::from_secs(600);
+const KEEP_TOPIC_AT_LEAST: Duration = Duration::from_secs(600);
 const NEW_TOPICS_PER_SWEEP: usize = 256;
 
 /// A topic's metadata, or why there is none.
@@ -55,6 +54,7 @@ pub struct PartitionMetadata {
 
 #[derive(Debug, Default)]
 pub(super) struct Directory {
+    keep_topic_for: Duration,
     brokers: BTreeMap<BrokerId, Address>,
     controller: Option<BrokerId>,
     /// With when each was last looked up.
@@ -68,6 +68,11 @@ pub(super) struct Directory {
 }
 
 impl Directory {
+    /// Whoever uses a topic looks it up every `metadata_max_age`, and counts on stale answers being ignored.
+    pub fn new(metadata_max_age: Duration) -> Self {
+        Self { keep_topic_for: metadata_max_age.saturating_mul(2).max(KEEP_TOPIC_AT_LEAST), ..Self::default() }
+    }
+
     pub fn address_of(&self, broker: BrokerId) -> Option<Address> {
         self.brokers.get(&broker).cloned()
     }
@@ -103,7 +108,7 @@ impl Directory {
     pub fn absorb(&mut self, response: MetadataResponse) -> Vec<(Arc<str>, TopicLookup)> {
         self.trouble = None;
         if self.topics.len() >= self.topics_kept + NEW_TOPICS_PER_SWEEP {
-            self.topics.retain(|_, (_, looked_up)| looked_up.elapsed() < FORGET_TOPIC_AFTER);
+            self.topics.retain(|_, (_, looked_up)| looked_up.elapsed() < self.keep_topic_for);
             self.topics_kept = self.topics.len();
         }
         self.controller = response.controller_id.known();
@@ -188,6 +193,19 @@ mod tests {
         tell(directory, 1, &[(1, 5), (2, 5), (3, 5), (1, 0)]);
         assert_eq!(tell(directory, 1, &[(2, 4), (3, 6), (1, -1)]), [(1, 5), (3, 6), (1, 5), (1, 0)]);
         assert_eq!(tell(directory, 2, &[(2, 0)]), [(2, 0)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_topic_is_forgotten_only_when_its_next_lookup_is_long_overdue() {
+        let age = Duration::from_secs(3600);
+        for (idle, believed) in [(age, (1, 5)), (2 * age, (2, 4))] {
+            let directory = &mut Directory::new(age);
+            tell(directory, 1, &[(1, 5)]);
+            let known = directory.topics["t"].clone();
+            directory.topics.extend((0..NEW_TOPICS_PER_SWEEP).map(|n| (n.to_string().into(), known.clone())));
+            tokio::time::advance(idle).await;
+            assert_eq!(tell(directory, 1, &[(2, 4)]), [believed]);
+        }
     }
 
     #[test]

@@ -62,7 +62,7 @@ struct Shared {
 
 impl Cluster {
     pub(crate) fn new(bootstrap: Vec<Address>, settings: Settings, environment: Environment) -> Self {
-        let (directory, any_broker) = Default::default();
+        let (directory, any_broker) = (Mutex::new(Directory::new(settings.metadata_max_age)), Slot::default());
         let features = Mutex::new(Features::NONE);
         Self(Arc::new(Shared { bootstrap, settings, environment, directory, features, any_broker }))
     }
