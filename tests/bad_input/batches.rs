@@ -134,7 +134,8 @@ fn no_flipped_bit_in_a_batch_loses_a_record_without_an_error() {
     let story = async {
         let (batch, mut errors) = (plain("b"), 0);
         let cluster = cluster_with(batch.clone());
-        for (at, bit) in (0..batch.len()).flat_map(|at| [(at, 0x01), (at, 0x80)]) {
+        let flips = (0..batch.len()).flat_map(|at| [(at, 0x01), (at, 0x80)]);
+        for (start, (at, bit)) in flips.flat_map(|flip| [(0, flip), (1, flip)]) {
             let from_crc = batch[17..].to_vec();
             let flip = move |passing, frame: &mut Vec<u8>| {
                 let found = frame.windows(from_crc.len()).position(|window| window == from_crc);
@@ -144,12 +145,20 @@ fn no_flipped_bit_in_a_batch_loses_a_record_without_an_error() {
             };
             let client = tapped(&cluster, flip).connect().await.unwrap();
 
-            let (values, error) = read(&mut reader(&client).build().await.unwrap()).await;
+            let mut consumer = reader(&client).build().await.unwrap();
+            consumer.seek(&orders(), Offset(start as i64)).unwrap();
 
-            assert!("abc".starts_with(&values), "byte {at} ^ {bit:#x} gave {values:?}");
-            errors += usize::from(error.inspect(|error| assert_eq!(error.kind(), ErrorKind::Corrupt)).is_some());
+            let (values, error) = read(&mut consumer).await;
+
+            let sound = if error.is_some() { &"a"[start..] } else { &"abc"[start..] };
+            assert_eq!(values, sound, "byte {at} ^ {bit:#x}");
+            if let Some(error) = error {
+                assert_eq!(error.kind(), ErrorKind::Corrupt);
+                assert_names(&error, "cannot read offset 1:");
+                errors += 1;
+            }
         }
-        assert_eq!(errors, 2 * (batch.len() - 4), "only the leader epoch may change unnoticed");
+        assert_eq!(errors, 4 * (batch.len() - 4), "only the leader epoch may change unnoticed");
     };
     capped(|| within(8 * MIB, story));
 }

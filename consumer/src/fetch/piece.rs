@@ -38,6 +38,15 @@ pub(crate) struct Piece {
     pub epochs: Vec<EpochStart>,
 }
 
+/// A batch's first offset, and how far its piece had come before it.
+#[derive(Clone, Copy)]
+struct Mark {
+    base: Offset,
+    end: Offset,
+    batches: usize,
+    epochs: usize,
+}
+
 impl Piece {
     pub fn empty(ask: Ask, from: Offset, stop: Option<Stop>) -> Self {
         Self { ask, from, batches: VecDeque::new(), end: from, stop, epochs: Vec::new() }
@@ -47,23 +56,44 @@ impl Piece {
     pub fn sort(ask: Ask, from: Offset, records: &Bytes, aborted: Vec<AbortedTransaction>) -> Self {
         let mut piece = Self::empty(ask, from, None);
         let (mut batches, mut filter) = (Batches::new(records.clone()), AbortFilter::new(aborted));
+        let mut previous = None;
         loop {
             let rest = &records[records.len() - batches.remaining()..];
             let Some(batch) = batches.next() else { return piece };
-            let error = match batch {
-                // The CRC leaves out the base offset. This batch would be passed over as one that has been read.
-                Ok(batch) if piece.end > from && batch.header().base_offset < piece.end => {
-                    let base = batch.header().base_offset;
-                    let cause = format_args!("a batch goes back to offset {base}, so it or the one before is corrupt");
-                    stuck(ErrorKind::Corrupt, piece.end, rest, cause)
-                }
-                batch => match batch.and_then(|batch| piece.add(batch, &mut filter)) {
-                    Ok(()) => continue,
-                    Err(error) => unreadable(piece.end, rest, &error),
-                },
-            };
-            piece.stop = Some(Stop::Unreadable(error));
-            return piece;
+            let added = batch.map_err(|error| unreadable(piece.end, rest, &error)).and_then(|batch| {
+                previous = Some(piece.check_place(&batch, previous, rest)?);
+                piece.add(batch, &mut filter).map_err(|error| unreadable(piece.end, rest, &error))
+            });
+            if let Err(error) = added {
+                piece.stop = Some(Stop::Unreadable(error));
+                return piece;
+            }
+        }
+    }
+
+    /// The CRC leaves out a batch's offset, so only its neighbours can show that it is damaged.
+    fn check_place(&mut self, batch: &Batch, previous: Option<Mark>, bytes: &[u8]) -> Result<Mark, Error> {
+        let base = batch.header().base_offset;
+        let mark = Mark { base, end: self.end, batches: self.batches.len(), epochs: self.epochs.len() };
+        let Some(previous) = previous else { return Ok(mark) };
+        let corrupt = |offset, bytes, cause| Err(stuck(ErrorKind::Corrupt, offset, bytes, cause));
+        if self.end == self.from {
+            if base <= self.from {
+                return Ok(mark);
+            }
+            // The batch that was passed over may be the one that belongs in this gap.
+            return corrupt(self.end, &[], format!("a batch goes back to offset {}", previous.base));
+        }
+        if base >= self.end {
+            Ok(mark)
+        } else if previous.base > previous.end {
+            // It left a gap, and reading it would move the position past sound records.
+            self.batches.truncate(previous.batches);
+            self.epochs.truncate(previous.epochs);
+            self.end = previous.end;
+            corrupt(self.end, &[], format!("a batch at offset {} comes before one at {base}", previous.base))
+        } else {
+            corrupt(self.end, bytes, format!("a batch goes back to offset {base}"))
         }
     }
 
