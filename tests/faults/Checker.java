@@ -6,6 +6,7 @@ import java.time.Instant;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
+import java.util.TreeMap;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.common.TopicPartition;
@@ -22,7 +23,7 @@ public final class Checker {
     private final String bootstrap;
     private final List<Sighting> written;
     private final List<String> complaints = new ArrayList<>();
-    private int abortedRecords;
+    private final Map<String, Integer> abortedRecords = new TreeMap<>();
 
     private Checker(String bootstrap, List<Sighting> written) {
         this.bootstrap = bootstrap;
@@ -44,11 +45,11 @@ public final class Checker {
         judge("booked", invoices, booked);
 
         var progress = Progress.of(written, booked, seconds);
-        System.out.printf("written=%d aborted_in_kafka=%d %s%n", written.size(), abortedRecords, progress);
+        System.out.printf("written=%d aborted_in_kafka=%s %s%n", written.size(), abortedRecords, progress);
         if (!progress.isEnoughFor(seconds)) {
             complaints.add("too few events got through among the faults");
         }
-        if (abortedRecords == 0) {
+        if (abortedRecords.values().stream().allMatch(count -> count == 0)) {
             complaints.add("no fault interrupted a Kafka transaction");
         }
     }
@@ -77,7 +78,7 @@ public final class Checker {
             // Both read to the high watermark, so a transaction that hangs cannot hide what follows it.
             var ends = all.endOffsets(partitions);
             var visible = read(committed, ends);
-            abortedRecords += read(all, ends).size() - visible.size();
+            abortedRecords.put(topic, read(all, ends).size() - visible.size());
             return visible;
         }
     }

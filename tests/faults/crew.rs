@@ -119,6 +119,8 @@ impl Target for Crew<'_> {
     const CALM: Range<u64> = 8..26;
 
     async fn strike(&mut self, blow: Blow, rng: &mut Rng) -> Result<()> {
+        // A blow would hide that its victim has ended by itself.
+        self.tend()?;
         let number = self.choose_victim(rng);
         let victim = &mut self.processes[number];
         announce(format_args!("{blow:?} {}", victim.name));

@@ -10,8 +10,8 @@ use std::{fmt, fs, io, panic, thread};
 use anyhow::{Context, Result};
 use futures::future::join_all;
 use semel::{
-    Client, Consumer, ConsumerBuilder, Error, ErrorKind, Failure, GroupProtocol, Inbox, Message, Outbox, Pipeline,
-    Record, Relay, Status,
+    Client, Consumer, ConsumerBuilder, Error, ErrorCode, ErrorKind, Failure, GroupProtocol, Inbox, Message, Outbox,
+    Pipeline, Record, Relay, Status,
 };
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{PgConnection, PgPool, Postgres};
@@ -110,7 +110,7 @@ pub async fn run(site: &Site, name: Name, shutdown: impl Future) -> Result<ExitC
     let Err(error) = outcome else { return Ok(ExitCode::SUCCESS) };
     eprintln!("halted as {:?}: {error}", error.kind());
     Ok(match error.kind() {
-        ErrorKind::Fenced if name.is_static() => FENCED.into(),
+        ErrorKind::Fenced if name.is_static() && error.code() == Some(ErrorCode::FENCED_INSTANCE_ID) => FENCED.into(),
         ErrorKind::Unavailable => UNAVAILABLE.into(),
         _ => ExitCode::FAILURE,
     })
