@@ -16,7 +16,7 @@ use crate::sql::{Database, Dialect, Param, TableName, join};
 
 /// Keeps a statement below every database's limit on parameters.
 const ROWS_PER_INSERT: usize = 1000;
-/// Keeps a statement below MariaDB's default `max_allowed_packet`.
+/// Keeps a statement, in hexadecimal, below MariaDB's default `max_allowed_packet`.
 const BYTES_PER_INSERT: usize = 4 << 20;
 /// What the `id` header adds to a record: its name, a UUID, their lengths, and the growth of two other numbers.
 const ID_HEADER_SIZE: usize = ID_HEADER.len() + 36 + 4;
@@ -120,7 +120,7 @@ impl<DB: Database> Outbox<DB> {
             let count = rest.iter().take(ROWS_PER_INSERT).take_while(has_room).count().max(1);
             let (chunk, later) = rest.split_at(count);
             let params: Vec<_> = chunk.iter().flat_map(NewRow::params).collect();
-            DB::sql(transaction).execute(self.insert_statement(count), &params).await?;
+            DB::sql(transaction).execute_on_borrowed(self.insert_statement(count), &params).await?;
             rest = later;
         }
         Ok(rows.iter().map(|row| row.event.id).collect())

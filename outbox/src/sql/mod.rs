@@ -1,7 +1,7 @@
 //! One way to run SQL on any of the three databases.
 //!
-//! Integers are written into statements, and everything else is bound. Nothing is left prepared on a connection, so a
-//! pooler such as PgBouncer can hand each transaction another one.
+//! Integers are written into statements. Everything else is bound or written in hexadecimal, so no text is ever escaped.
+//! Nothing is left prepared on a connection, so a pooler such as PgBouncer can hand each transaction another one.
 
 mod dialect;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
@@ -41,6 +41,19 @@ impl<'a> From<&'a str> for Param<'a> {
     }
 }
 
+impl Param<'_> {
+    /// Means the same under any SQL mode and character set.
+    fn mysql_literal(self) -> String {
+        let hexadecimal = |bytes: &[u8]| format!("X'{}'", hex::encode(bytes));
+        let literal = match self {
+            Self::Integer(integer) => integer.map(|integer| integer.to_string()),
+            Self::Text(text) => text.map(|text| format!("_utf8mb4 {}", hexadecimal(text.as_bytes()))),
+            Self::Bytes(bytes) => bytes.map(hexadecimal),
+        };
+        literal.unwrap_or_else(|| "NULL".into())
+    }
+}
+
 /// One row of a result.
 pub trait Cells {
     fn maybe_integer(&self, column: usize) -> sqlx::Result<Option<i64>>;
@@ -72,6 +85,19 @@ pub trait Sql: Send {
 }
 
 impl dyn Sql + '_ {
+    /// For a connection that is not a [`Session`], and so is used again if this future is dropped.
+    ///
+    /// Dropped while it prepares a statement, sqlx's MySQL driver takes the rest of that answer for the next one, and
+    /// can wait for ever. So nothing is prepared there. `statement` must give no rows, for the same reason.
+    pub(crate) async fn execute_on_borrowed(&mut self, statement: String, params: &[Param<'_>]) -> sqlx::Result<u64> {
+        if self.dialect() != Dialect::MySql {
+            return self.execute(statement, params).await;
+        }
+        let mut literals = params.iter().map(|param| param.mysql_literal());
+        let pieces = statement.split('?').flat_map(|text| [text.to_owned(), literals.next().unwrap_or_default()]);
+        self.execute(pieces.collect(), &[]).await
+    }
+
     pub(crate) async fn fetch<T: Send>(
         &mut self,
         query: String,

@@ -1,6 +1,7 @@
 //! The outbox's calls, dropped at each step. Each does all of its work or none, and leaves no lock behind.
 
 use semel::{Error, Outbox, Record};
+use sqlx::Connection;
 
 use crate::support::*;
 
@@ -44,6 +45,29 @@ fn enqueueing_and_committing() {
 
         let rows = outbox.status().await.unwrap().backlog;
         assert!(rows % 3 == 0 && (1..=commits).contains(&(rows / 3)), "{commits} commits have left {rows} rows");
+    }
+    on_each_database!(story);
+}
+
+/// The connection is the application's, so it must not be left expecting other answers than those that come.
+#[test]
+fn a_dropped_enqueue_leaves_its_connection_usable() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, _: Kafka) {
+        let outbox = db.outbox().await;
+        for rows in [1, 1001] {
+            db.at_steps(1, async |scissors| {
+                let mut connection = db.pool.acquire().await.unwrap();
+                let mut sql = connection.begin().await.unwrap();
+
+                let records = records().into_iter().cycle().take(rows);
+                scissors.cut(outbox.enqueue_all(&mut sql, records)).await.transpose().unwrap();
+
+                sql.rollback().await.unwrap();
+                let count = DB::integers(&mut connection, db.expand("SELECT count(*) + 7 FROM {t}outbox"));
+                assert_eq!(timeout(seconds(30), count).await.unwrap().unwrap(), [7]);
+            })
+            .await;
+        }
     }
     on_each_database!(story);
 }
