@@ -8,10 +8,11 @@ use semel_protocol::{LeaderEpoch, TopicId};
 use tokio::time::Instant;
 
 use crate::accumulator::Queue;
+use crate::shared::Shared;
 use crate::window::{Settled, Window};
 
-/// A coordinator finishes the previous transaction within a few milliseconds.
-const PAUSE_FOR_MARKERS: Duration = Duration::from_millis(2);
+/// What keeps a leader from adding a partition to a transaction is usually over within a few milliseconds.
+const PAUSE_FOR_COORDINATOR: Duration = Duration::from_millis(2);
 
 pub(super) struct Lane {
     pub partition: TopicPartition,
@@ -81,13 +82,16 @@ impl Lane {
         (self.trouble, self.backoff) = (None, None);
     }
 
-    pub fn pause_after(&mut self, error: &Error, cluster: &Cluster, now: Instant) {
+    pub fn pause_after(&mut self, error: &Error, shared: &Shared, now: Instant) {
         self.trouble = Some(error.clone());
         // Batches that fail together make one pause.
         if self.paused_until.is_none_or(|until| until <= now) {
+            let (cluster, is_transactional) = (&shared.cluster, shared.settings.transactional_id.is_some());
             let backoff = self.backoff.get_or_insert_with(|| match error.code() {
-                Some(ErrorCode::CONCURRENT_TRANSACTIONS) => {
-                    Backoff::new(cluster.environment(), PAUSE_FOR_MARKERS, cluster.settings().retry_backoff_max)
+                // The second is also how a broker drops a write that met the same transaction's offsets in its queue
+                // for the coordinator.
+                Some(ErrorCode::CONCURRENT_TRANSACTIONS | ErrorCode::NOT_ENOUGH_REPLICAS) if is_transactional => {
+                    Backoff::new(cluster.environment(), PAUSE_FOR_COORDINATOR, cluster.settings().retry_backoff_max)
                 }
                 _ => cluster.backoff(),
             });

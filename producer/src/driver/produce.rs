@@ -156,7 +156,7 @@ impl Driver {
             Verdict::NotWritten(error) | Verdict::InDoubt(error) => {
                 tracing::debug!(partition = %lane.partition, %error, "a batch will be sent again");
                 self.meters.topic(shared_topic(&lane.partition)).retries.increment(1);
-                lane.pause_after(error, &self.shared.cluster, now);
+                lane.pause_after(error, &self.shared, now);
                 if error.code() != Some(ErrorCode::CONCURRENT_TRANSACTIONS) {
                     self.lookups.want(shared_topic(&lane.partition));
                 }
@@ -164,7 +164,7 @@ impl Driver {
             }
             Verdict::Forgotten(error) => {
                 tracing::warn!(partition = %lane.partition, %error, "the broker has lost this producer's state");
-                lane.pause_after(error, &self.shared.cluster, now);
+                lane.pause_after(error, &self.shared, now);
             }
             Verdict::OutOfSequence(_) | Verdict::TooLarge(_) | Verdict::Refused(_) => {}
         }

@@ -67,6 +67,21 @@ async fn the_next_transaction_waits_for_the_markers_but_no_longer_than_a_leader_
     assert_eq!(started.elapsed(), millis(0), "it asked a distant coordinator");
 }
 
+/// Kafka does so when a write meets its own transaction's offsets on the way to the coordinator.
+#[tokio::test(start_paused = true)]
+async fn a_write_that_the_leader_could_not_add_to_the_transaction_is_repeated_within_milliseconds() {
+    for version in [V1, V2] {
+        let cluster = TestCluster::builder().transaction_version(version).topic("invoices", 1).start();
+        let mut producer = TransactionalProducer::builder(&cluster.client(), BILLING).build().await.unwrap();
+        cluster.next(Api::Produce).fail(ErrorCode::NOT_ENOUGH_REPLICAS);
+
+        let started = tokio::time::Instant::now();
+        written(&mut producer, "invoices", &["paid"]).await.commit().await.unwrap();
+
+        assert!((millis(1)..millis(20)).contains(&started.elapsed()), "it took {:?}", started.elapsed());
+    }
+}
+
 #[test]
 fn an_empty_transaction_sends_nothing() {
     on_embedded(async |kafka, cluster| {
