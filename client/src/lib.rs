@@ -18,6 +18,7 @@ mod record;
 mod retry;
 mod security;
 mod settings;
+mod sweep;
 mod timestamp;
 mod topic;
 
@@ -50,5 +51,6 @@ pub mod internal {
     pub use crate::retry::{Backoff, persist};
     pub use crate::security::tls::explain as explain_tls;
     pub use crate::settings::{Settings, check_duration, check_name, millis};
-    pub use crate::topic::{MAX_NAME_LEN, by_topic, check_topic_name, shared_topic};
+    pub use crate::sweep::Sweeps;
+    pub use crate::topic::{by_topic, check_topic_name, shared_topic};
 }

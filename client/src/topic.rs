@@ -3,10 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::error::{Error, ErrorExt, ErrorKind};
+use semel_protocol::MAX_TOPIC_NAME_LEN;
 
-/// The most bytes that a topic's name may have.
-pub const MAX_NAME_LEN: usize = 249;
+use crate::error::{Error, ErrorExt, ErrorKind};
 
 /// One partition of one topic. It is cheap to clone, and displays as `orders-3`.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -65,10 +64,10 @@ pub fn by_topic<'a, T>(
 /// Applies Kafka's rule for names, so that a bad one fails at once.
 pub fn check_topic_name(name: &str) -> Result<(), Error> {
     let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    if (1..=MAX_NAME_LEN).contains(&name.len()) && name.bytes().all(legal) && name != "." && name != ".." {
+    if (1..=MAX_TOPIC_NAME_LEN).contains(&name.len()) && name.bytes().all(legal) && name != "." && name != ".." {
         return Ok(());
     }
-    let shown = &name[..name.floor_char_boundary(MAX_NAME_LEN + 1)];
-    let rule = format!("1 to {MAX_NAME_LEN} ASCII letters, digits, dots, underscores and hyphens");
+    let shown = &name[..name.floor_char_boundary(MAX_TOPIC_NAME_LEN + 1)];
+    let rule = format!("1 to {MAX_TOPIC_NAME_LEN} ASCII letters, digits, dots, underscores and hyphens");
     Err(Error::new(ErrorKind::Rejected, format!("{shown:?} is not a topic name: Kafka allows {rule}")))
 }

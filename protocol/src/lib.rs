@@ -25,3 +25,6 @@ pub use api::{ApiKey, Request};
 pub use error_code::ErrorCode;
 pub use ids::{BrokerId, LeaderEpoch, Offset, ProducerEpoch, ProducerId, Sequence, TopicId, Uuid};
 pub use spare::Spare;
+
+/// The most bytes that a topic's name may have.
+pub const MAX_TOPIC_NAME_LEN: usize = 249;

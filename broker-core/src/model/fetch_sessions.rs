@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use semel_protocol::messages::{FetchPartition, FetchRequest, FetchResponse, FetchTopic, PartitionData};
-use semel_protocol::{BrokerId, ErrorCode, Offset, TopicId};
+use semel_protocol::{BrokerId, ErrorCode, MAX_TOPIC_NAME_LEN, Offset, TopicId};
 
-use super::topics::MAX_NAME_LEN;
 use crate::time::Time;
 
 /// Kafka's `max.incremental.fetch.session.cache.slots`.
@@ -57,7 +56,7 @@ impl FetchSession {
     fn update(&mut self, request: &FetchRequest) {
         self.last_listed = 0;
         // Each partition keeps a copy of its name, so one that no topic can have is left out.
-        for topic in request.topics.iter().filter(|topic| topic.topic.len() <= MAX_NAME_LEN) {
+        for topic in request.topics.iter().filter(|topic| topic.topic.len() <= MAX_TOPIC_NAME_LEN) {
             self.last_listed += topic.partitions.len();
             for asked in &topic.partitions {
                 self.turns += 1;

@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use semel_protocol::{BrokerId, ErrorCode, TopicId};
+use semel_protocol::{BrokerId, ErrorCode, MAX_TOPIC_NAME_LEN, TopicId};
 
 use super::partition::{Partition, Replicas};
 use super::{Brokers, Refusal, TopicConfig};
 
-pub(crate) const MAX_NAME_LEN: usize = 249;
 /// Kafka's controller creates no more at once.
 const MAX_PARTITIONS: i32 = 10_000;
 const DEFAULT_REPLICAS: usize = 3;
@@ -71,8 +70,9 @@ impl Topics {
 
     pub fn check_new_name(&self, name: &str) -> Result<(), Refusal> {
         let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
-        if matches!(name, "" | "." | "..") || name.len() > MAX_NAME_LEN || !name.chars().all(is_legal) {
-            let message = format!("a topic's name is 1 to {MAX_NAME_LEN} ASCII letters, digits, '.', '_' and '-'");
+        if matches!(name, "" | "." | "..") || name.len() > MAX_TOPIC_NAME_LEN || !name.chars().all(is_legal) {
+            let message =
+                format!("a topic's name is 1 to {MAX_TOPIC_NAME_LEN} ASCII letters, digits, '.', '_' and '-'");
             return Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message));
         }
         if self.by_name.contains_key(name) {
@@ -142,7 +142,7 @@ impl Topics {
 
 /// A name that is cheap to copy for each of its partitions. One that is too long for a topic stays too long.
 pub(crate) fn clipped(name: &str) -> &str {
-    &name[..name.ceil_char_boundary(MAX_NAME_LEN + 1)]
+    &name[..name.ceil_char_boundary(MAX_TOPIC_NAME_LEN + 1)]
 }
 
 pub(crate) fn default_replicas(brokers: &Brokers) -> i16 {

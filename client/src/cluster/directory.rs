@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use crate::acl::{Operation, Resource};
 use crate::address::Address;
 use crate::error::{Error, ErrorExt, ErrorKind};
+use crate::sweep::Sweeps;
 
 /// After this long without metadata, brokers that accept connections are not trusted to be the cluster (KIP-1102).
 const REBOOTSTRAP_AFTER: Duration = Duration::from_secs(300);
@@ -18,7 +19,6 @@ const REBOOTSTRAP_AFTER: Duration = Duration::from_secs(300);
 const PESTER_LOOKUPS: u32 = 8;
 const PESTER_GAP: Duration = Duration::from_secs(5);
 const KEEP_TOPIC_AT_LEAST: Duration = Duration::from_secs(600);
-const NEW_TOPICS_PER_SWEEP: usize = 256;
 
 /// A topic's metadata, or why there is none.
 pub type TopicLookup = Result<Arc<TopicMetadata>, Error>;
@@ -52,15 +52,14 @@ pub struct PartitionMetadata {
     pub leader_epoch: LeaderEpoch,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Directory {
     keep_topic_for: Duration,
     brokers: BTreeMap<BrokerId, Address>,
     controller: Option<BrokerId>,
     /// With when each was last looked up.
     topics: BTreeMap<Arc<str>, (Arc<TopicMetadata>, Instant)>,
-    /// How many were left when unused ones were last forgotten.
-    topics_kept: usize,
+    sweeps: Sweeps,
     /// Since when lookups have failed, and the broker that failed last.
     trouble: Option<(Instant, Address)>,
     /// When the last lookup was, and how many came close together before it.
@@ -70,7 +69,15 @@ pub(super) struct Directory {
 impl Directory {
     /// Whoever uses a topic looks it up every `metadata_max_age`, and counts on stale answers being ignored.
     pub fn new(metadata_max_age: Duration) -> Self {
-        Self { keep_topic_for: metadata_max_age.saturating_mul(2).max(KEEP_TOPIC_AT_LEAST), ..Self::default() }
+        Self {
+            keep_topic_for: metadata_max_age.saturating_mul(2).max(KEEP_TOPIC_AT_LEAST),
+            brokers: BTreeMap::new(),
+            controller: None,
+            topics: BTreeMap::new(),
+            sweeps: Sweeps::default(),
+            trouble: None,
+            streak: None,
+        }
     }
 
     pub fn address_of(&self, broker: BrokerId) -> Option<Address> {
@@ -107,9 +114,9 @@ impl Directory {
 
     pub fn absorb(&mut self, response: MetadataResponse) -> Vec<(Arc<str>, TopicLookup)> {
         self.trouble = None;
-        if self.topics.len() >= self.topics_kept + NEW_TOPICS_PER_SWEEP {
+        if self.sweeps.is_due(self.topics.len()) {
             self.topics.retain(|_, (_, looked_up)| looked_up.elapsed() < self.keep_topic_for);
-            self.topics_kept = self.topics.len();
+            self.sweeps.note_kept(self.topics.len());
         }
         self.controller = response.controller_id.known();
         // A broker that has only just started may know of none.
@@ -170,6 +177,7 @@ mod tests {
     use semel_protocol::messages::{MetadataResponseBroker, MetadataResponsePartition};
 
     use super::*;
+    use crate::sweep::NEW_TOPICS_PER_SWEEP;
 
     /// Tells of one topic, and returns the (leader, epoch) pairs that are then believed.
     fn tell(directory: &mut Directory, id: u128, leaders: &[(i32, i32)]) -> Vec<(i32, i32)> {
@@ -189,7 +197,7 @@ mod tests {
 
     #[test]
     fn stale_metadata_is_ignored_unless_the_topic_is_new() {
-        let directory = &mut Directory::default();
+        let directory = &mut Directory::new(Duration::ZERO);
         tell(directory, 1, &[(1, 5), (2, 5), (3, 5), (1, 0)]);
         assert_eq!(tell(directory, 1, &[(2, 4), (3, 6), (1, -1)]), [(1, 5), (3, 6), (1, 5), (1, 0)]);
         assert_eq!(tell(directory, 2, &[(2, 0)]), [(2, 0)]);
@@ -210,7 +218,7 @@ mod tests {
 
     #[test]
     fn five_minutes_without_metadata_lead_back_to_the_bootstrap_addresses() {
-        let (directory, start) = (&mut Directory::default(), Instant::now());
+        let (directory, start) = (&mut Directory::new(Duration::ZERO), Instant::now());
         tell(directory, 1, &[(1, 0)]);
         directory.note_failure(&Address::new("b", 1), start);
         assert_eq!(directory.candidates(start + Duration::from_secs(299)), [Address::new("a", 1)]);

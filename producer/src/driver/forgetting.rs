@@ -11,15 +11,14 @@ use crate::window::Window;
 
 /// Java's `metadata.max.idle.ms`.
 const IDLE_AFTER: Duration = Duration::from_secs(300);
-/// Forgetting costs an epoch, and a lookup for each topic that returns. A producer of a few topics is spared both.
-const NEW_TOPICS_PER_SWEEP: usize = 256;
 
 impl Driver {
+    /// This costs an epoch, and a lookup for each topic that returns.
     pub(super) fn forget_idle_topics(&mut self, accumulator: &mut Accumulator, now: Instant) {
         // A topic that was never found has only meters.
         let topics = accumulator.topic_count().max(self.meters.topic_count());
         // A registration that is under way names lanes.
-        if topics < self.topics_kept + NEW_TOPICS_PER_SWEEP || self.is_registering {
+        if !self.sweeps.is_due(topics) || self.is_registering {
             return;
         }
         let is_idle = |lane: &Lane| !lane.is_active && lane.window.is_at_rest() && now >= lane.used + IDLE_AFTER;
@@ -39,6 +38,6 @@ impl Driver {
             self.lanes[id.0] = Lane::new(self.lanes[id.0].partition.clone(), Window::default(), now);
         }
         self.meters.forget_topics();
-        self.topics_kept = accumulator.topic_count();
+        self.sweeps.note_kept(accumulator.topic_count());
     }
 }

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use semel_client::internal::{Connection, TopicLookup};
+use semel_client::internal::{Connection, Sweeps, TopicLookup};
 use semel_client::{BrokerId, Error};
 use semel_protocol::codec::Compressor;
 use semel_protocol::messages::ProduceResponse;
@@ -64,8 +64,7 @@ pub(crate) struct Driver {
     active: Vec<LaneId>,
     brokers: BTreeMap<BrokerId, Broker>,
     lookups: Lookups,
-    /// How many topics were left when idle ones were last forgotten.
-    topics_kept: usize,
+    sweeps: Sweeps,
     identity: Option<Identity>,
     identifying: Pacing,
     /// The open transaction.
@@ -90,7 +89,7 @@ impl Driver {
             active: Vec::new(),
             brokers: BTreeMap::new(),
             lookups: Lookups::default(),
-            topics_kept: 0,
+            sweeps: Sweeps::default(),
             identity: None,
             identifying: Pacing::default(),
             scope: None,

@@ -5,8 +5,9 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use semel_client::internal::{ErrorExt, MAX_NAME_LEN, by_topic};
+use semel_client::internal::{ErrorExt, by_topic};
 use semel_client::{Error, ErrorKind, TopicPartition};
+use semel_protocol::MAX_TOPIC_NAME_LEN;
 use semel_protocol::messages::{
     CONSUMER_PROTOCOL_VERSION, ConsumerPayload, ConsumerProtocolAssignment, ConsumerProtocolSubscription,
     ConsumerProtocolTopic,
@@ -69,8 +70,8 @@ fn to_wire(partitions: &[TopicPartition]) -> Vec<ConsumerProtocolTopic> {
 
 fn from_wire(topics: Vec<ConsumerProtocolTopic>) -> Result<impl Iterator<Item = TopicPartition>, String> {
     // A name is written once, but copied and compared for each of its partitions.
-    if let Some(len) = topics.iter().map(|each| each.topic.len()).find(|len| *len > MAX_NAME_LEN) {
-        return Err(format!("a topic's name has {len} bytes, and Kafka allows {MAX_NAME_LEN}"));
+    if let Some(len) = topics.iter().map(|each| each.topic.len()).find(|len| *len > MAX_TOPIC_NAME_LEN) {
+        return Err(format!("a topic's name has {len} bytes, and Kafka allows {MAX_TOPIC_NAME_LEN}"));
     }
     Ok(topics.into_iter().flat_map(|ConsumerProtocolTopic { topic, partitions }| {
         let topic = Arc::<str>::from(topic);
