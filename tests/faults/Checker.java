@@ -49,6 +49,9 @@ public final class Checker {
         if (!progress.isEnoughFor(seconds)) {
             complaints.add("too few events got through among the faults");
         }
+        if (progress.showsHang()) {
+            complaints.add("an event waited longer than the faults explain");
+        }
         if (abortedRecords.values().stream().allMatch(count -> count == 0)) {
             complaints.add("no fault interrupted a Kafka transaction");
         }

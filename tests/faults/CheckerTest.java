@@ -26,6 +26,10 @@ public final class CheckerTest {
         expect("too little work", false, progress.isEnoughFor(5));
         expect("no work", false, Progress.of(WRITTEN, List.of(), 1).isEnoughFor(1));
         expect("enough work", true, Progress.of(WRITTEN, WRITTEN, 1).isEnoughFor(1));
+
+        expect("a short stall", false, progress.showsHang());
+        var oneKeyHangs = List.of(copy(2, 1000), copy(4, 40_000), copy(1, 70_000));
+        expect("one key hangs", true, Progress.of(WRITTEN, oneKeyHangs, 5).showsHang());
     }
 
     private static Verdict judge(List<Sighting> stage) {

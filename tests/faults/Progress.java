@@ -11,6 +11,8 @@ import java.util.stream.Collectors;
 public record Progress(long bookedInTime, long longestStallMillis, long longestDelayMillis) {
     /** A run with less has shown little: a service that stands still loses nothing. */
     private static final int LEAST_EVENTS_PER_SECOND = 5;
+    /** Several times the longest fault. Without a limit, a later restart could hide a process that hangs. */
+    private static final long LONGEST_WAIT_MILLIS = 60_000;
 
     public static Progress of(List<Sighting> written, List<Sighting> booked, int seconds) {
         long[] arrivals = booked.stream().mapToLong(Sighting::millis).sorted().toArray();
@@ -29,6 +31,10 @@ public record Progress(long bookedInTime, long longestStallMillis, long longestD
 
     public boolean isEnoughFor(int seconds) {
         return bookedInTime >= (long) LEAST_EVENTS_PER_SECOND * seconds;
+    }
+
+    public boolean showsHang() {
+        return Math.max(longestStallMillis, longestDelayMillis) > LONGEST_WAIT_MILLIS;
     }
 
     @Override

@@ -20,8 +20,8 @@ use crate::tables;
 const PARTITIONS: i32 = 6;
 /// For the first event to get through, and for the last.
 const PATIENCE: Duration = Duration::from_secs(120);
-/// Writers go on for this long after the faults. Every partition is then read past whatever it might repeat.
-const AFTERMATH: Duration = Duration::from_secs(5);
+/// Writers add this many events after the faults. Every partition is then read past whatever it might repeat.
+const AFTERMATH: i64 = 250;
 
 pub async fn run(site: &Site) -> Result<()> {
     let pool = prepare(site).await?;
@@ -31,7 +31,8 @@ pub async fn run(site: &Site) -> Result<()> {
     ensure!(has_begun, "no event got through in {PATIENCE:?}, before any fault");
 
     strike(site, &mut network, &mut crews).await?;
-    sleep(AFTERMATH).await;
+    let goal = tables::count_written(&pool).await? + AFTERMATH;
+    let has_resumed = wait_until(&mut crews, async || Ok(tables::count_written(&pool).await? >= goal)).await?;
 
     let (writers, runners) = crews.split_at_mut(1);
     writers[0].shut_down().await?;
@@ -44,6 +45,7 @@ pub async fn run(site: &Site) -> Result<()> {
 
     let failures: Vec<_> = crews.iter().flat_map(|crew| crew.failures.clone()).collect();
     ensure!(failures.is_empty(), "{}", failures.join("; "));
+    ensure!(has_resumed, "the writers did not add {AFTERMATH} events in {PATIENCE:?} after the faults");
     ensure!(has_drained, "events were still missing {PATIENCE:?} after the last was written");
     let status = Outbox::new(pool).status().await?;
     ensure!(status.backlog == 0 && status.parked == 0, "rows are left in the outbox: {status:?}");

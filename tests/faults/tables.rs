@@ -30,6 +30,10 @@ pub async fn book(sql: &mut PgConnection, key: i64, id: i64, origin: &str) -> sq
     insert.bind(key).bind(id).bind(origin).execute(sql).await.map(drop)
 }
 
+pub async fn count_written(pool: &PgPool) -> sqlx::Result<i64> {
+    sqlx::query_scalar("SELECT count(*) FROM written").fetch_one(pool).await
+}
+
 pub async fn count_booked(pool: &PgPool) -> sqlx::Result<i64> {
     sqlx::query_scalar("SELECT count(*) FROM booked").fetch_one(pool).await
 }
