@@ -2,17 +2,17 @@
 //! pool. Every record has a new key.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::future::pending;
 use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use semel::testing::Instance;
 use semel::{
-    Client, ClientBuilder, Consumer, ConsumerBuilder, GroupProtocol, Inbox, NewTopic, Outbox, Pipeline, Producer,
-    Record, Relay, TransactionalProducer, WorkerPool,
+    Client, ClientBuilder, Consumer, ConsumerBuilder, GroupProtocol, Inbox, Message, NewTopic, Outbox, Pipeline,
+    Producer, Record, Relay, TransactionalProducer, WorkerPool,
 };
 use sqlx::{PgPool, Postgres};
 use tokio::time::{interval, sleep, timeout};
@@ -24,6 +24,8 @@ const CLICKS_PER_TICK: u64 = 20;
 const VALUE: &[u8] = &[b'v'; 200];
 /// How long a visit lasts, and the pause after it.
 const VISIT: Duration = Duration::from_secs(2);
+/// A visitor that hung would end the churn, and memory would stay flat.
+const LONGEST_VISIT: Duration = Duration::from_secs(60);
 const CUT_EVERY: Duration = Duration::from_secs(11);
 
 pub struct Service {
@@ -36,7 +38,8 @@ pub struct Service {
     ticks: Cell<u64>,
     visits: Cell<u64>,
     cuts: Cell<u64>,
-    clicks_handled: Arc<AtomicU64>,
+    /// The keys of the clicks that are sent and not yet handled.
+    clicks_awaited: Arc<Mutex<BTreeSet<Vec<u8>>>>,
 }
 
 impl Service {
@@ -50,8 +53,8 @@ impl Service {
         outbox.migrate().await?;
         Inbox::new(database.clone()).migrate().await?;
         sqlx::query("CREATE TABLE ledger (key bytea)").execute(&database).await?;
-        let (ticks, visits, cuts, clicks_handled) = Default::default();
-        Ok(Self { kafka, process, client, database, outbox, ticks, visits, cuts, clicks_handled })
+        let (ticks, visits, cuts, clicks_awaited) = Default::default();
+        Ok(Self { kafka, process, client, database, outbox, ticks, visits, cuts, clicks_awaited })
     }
 
     /// Runs until `stop`, and then until every record has arrived. Returns what was done.
@@ -89,11 +92,13 @@ impl Service {
                 _ = ticks.tick() => {}
             }
             let tick = self.ticks.replace(self.ticks.get() + 1);
-            let record = |topic: &'static str, number| Record::to(topic).key(format!("{tick}-{number}")).value(VALUE);
+            let key = |number| format!("{tick}-{number}");
+            let record = |topic: &'static str, number| Record::to(topic).key(key(number)).value(VALUE);
             let mut sql = self.database.begin().await?;
             self.outbox.enqueue_all(&mut sql, (0..ORDERS_PER_TICK).map(|number| record("orders", number))).await?;
             self.outbox.commit(sql).await?;
             for number in 0..CLICKS_PER_TICK {
+                self.clicks_awaited.lock().unwrap().insert(key(number).into());
                 producer.send(record("clicks", number)).await?;
             }
         }
@@ -106,10 +111,10 @@ impl Service {
         };
         let invoices = classic(Consumer::builder(client)).group("ledger").subscribe(["invoices"]).build().await?;
         let clicks = Consumer::builder(client).group_protocol(GroupProtocol::Consumer).group("statistics");
-        let (pool, handled) =
-            (WorkerPool::new(clicks.subscribe(["clicks"]).build().await?), self.clicks_handled.clone());
-        let count = move |_| {
-            handled.fetch_add(1, Relaxed);
+        let (pool, awaited) =
+            (WorkerPool::new(clicks.subscribe(["clicks"]).build().await?), self.clicks_awaited.clone());
+        let tick_off = move |click: Message| {
+            awaited.lock().unwrap().remove(click.key().unwrap_or_default());
             async { Ok(()) }
         };
         let pipeline = Pipeline::new(client, "billing").consumer(classic).input(["orders"]);
@@ -125,7 +130,7 @@ impl Service {
             Box::pin(Relay::new(self.outbox.clone(), client).run(shutdown())),
             Box::pin(pipeline.run(async |order| Ok(vec![order.to_record("invoices")]), shutdown())),
             Box::pin(inbox),
-            Box::pin(pool.run(count, shutdown())),
+            Box::pin(pool.run(tick_off, shutdown())),
         )?;
         Ok(())
     }
@@ -136,14 +141,18 @@ impl Service {
         loop {
             sleep(VISIT).await;
             let visit = self.visits.replace(self.visits.get() + 1);
-            let client = if visit % 4 < 2 { self.client.clone() } else { self.kafka.clone().build_lazy()? };
-            if visit.is_multiple_of(2) {
-                self.run_stages(&client, || sleep(VISIT)).await?;
-            } else if let Ok(halted) = timeout(VISIT, self.run_stages(&client, pending::<()>)).await {
-                halted?;
-            }
-            leave_handles_open(&client, visit).await?;
+            timeout(LONGEST_VISIT, self.receive(visit)).await.with_context(|| format!("visit {visit} hangs"))??;
         }
+    }
+
+    async fn receive(&self, visit: u64) -> Result<()> {
+        let client = if visit % 4 < 2 { self.client.clone() } else { self.kafka.clone().build_lazy()? };
+        if visit.is_multiple_of(2) {
+            self.run_stages(&client, || sleep(VISIT)).await?;
+        } else if let Ok(halted) = timeout(VISIT, self.run_stages(&client, pending::<()>)).await {
+            halted?;
+        }
+        leave_handles_open(&client, visit).await
     }
 
     async fn cut_connections(&self) {
@@ -163,8 +172,11 @@ impl Service {
         while self.booked().await?.1 < ticks * ORDERS_PER_TICK || clicks_committed().await? < ticks * CLICKS_PER_TICK {
             sleep(TICK).await;
         }
-        let handled = self.clicks_handled.load(Relaxed);
-        ensure!(handled >= ticks * CLICKS_PER_TICK, "only {handled} clicks were handled");
+        let ends = admin.lag("statistics").await?.into_values().filter_map(|lag| lag.end);
+        let written: u64 = ends.map(|end| end.0.unsigned_abs()).sum();
+        ensure!(written == ticks * CLICKS_PER_TICK, "{} clicks were written as {written}", ticks * CLICKS_PER_TICK);
+        let skipped = self.clicks_awaited.lock().unwrap().len();
+        ensure!(skipped == 0, "{skipped} clicks were never handled");
         Ok(())
     }
 
