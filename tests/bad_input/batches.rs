@@ -105,16 +105,15 @@ fn a_pool_neither_handles_nor_commits_past_a_bad_crc() {
     let story = async {
         let cluster = cluster_with(with_a_bad_crc());
         let consumer = Consumer::builder(&cluster.client()).group("billing").subscribe(["orders"]);
-        let handle = async |message: semel::Message| {
-            assert_eq!(message.offset(), Offset(0));
-            Ok(())
-        };
+        let (note, handled) = std::sync::mpsc::channel();
+        let handle = move |message: semel::Message| std::future::ready(note.send(message.offset()).map_err(Into::into));
         let pool = WorkerPool::new(consumer.build().await.unwrap());
 
         let error = pool.run(handle, tokio::time::sleep(Duration::from_secs(60))).await.unwrap_err();
 
         assert_names(&error, "it carries the CRC");
-        assert!(cluster.committed_offset("billing", "orders", 0) <= Some(Offset(1)));
+        assert_eq!(Vec::from_iter(handled.try_iter()), [Offset(0)]);
+        assert_eq!(cluster.committed_offset("billing", "orders", 0), Some(Offset(1)));
     };
     capped(|| within(MIB, story));
 }

@@ -1,9 +1,11 @@
 //! Runs a test in a process of its own, where a runaway fails it without harming the machine.
 
 use std::process::{self, Command};
+use std::time::Duration;
 use std::{env, panic, thread};
 
 use tokio::runtime::Builder;
+use tokio::time::timeout;
 
 pub const MIB: usize = 1 << 20;
 const INSIDE: &str = "SEMEL_TEST_CAPPED";
@@ -12,6 +14,8 @@ const HAS_CAP: bool = cfg!(target_os = "linux");
 const CAP: usize = 1024 * MIB;
 /// Ends a busy loop, which no timer on a paused clock would.
 const CPU_SECONDS: u32 = 120;
+/// Ends a wait for nothing, on that clock.
+const LONGEST_STORY: Duration = Duration::from_secs(3600);
 
 /// Runs `test` under the cap. A panic fails it even in a task that nobody awaits.
 pub fn capped(test: impl FnOnce()) {
@@ -38,7 +42,8 @@ pub fn capped(test: impl FnOnce()) {
 #[track_caller]
 pub fn within(bytes: usize, story: impl Future<Output = ()>) {
     let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    let peak = allocation_counter::measure(|| runtime.block_on(story)).bytes_max as usize;
+    let bounded = async { timeout(LONGEST_STORY, story).await.expect("the story hangs") };
+    let peak = allocation_counter::measure(|| runtime.block_on(bounded)).bytes_max as usize;
     println!("held {peak} bytes at most");
     assert!((1..=bytes).contains(&peak), "{peak} bytes were held, and {bytes} are allowed");
 }

@@ -1,7 +1,7 @@
 //! Real clients on the embedded cluster, with frames that still decode but hold absurd values. Decoders pass those on,
 //! so this is what tests the code behind them.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -56,10 +56,11 @@ async fn run(seed: u64) {
     let builder = TestCluster::builder().brokers(3).release(release).transaction_version(version);
     let cluster = builder.topic("orders", 2).topic("invoices", 2).start();
     let (rng, hits) = (Mutex::new(Rng::with_seed(seed)), Arc::new(AtomicUsize::new(0)));
-    let counter = hits.clone();
+    let is_over = Arc::new(AtomicBool::new(false));
+    let (counter, is_spared) = (hits.clone(), is_over.clone());
     let builder = tapped(&cluster, move |_, frame| {
         let rng = &mut rng.lock().unwrap();
-        if rng.u8(..RARITY) == 0 {
+        if !is_spared.load(Ordering::Relaxed) && rng.u8(..RARITY) == 0 {
             damage(frame, rng);
             counter.fetch_add(1, Ordering::Relaxed);
         }
@@ -77,10 +78,14 @@ async fn run(seed: u64) {
     timeout(DAMAGE_FOR, users).await.unwrap_err();
 
     assert!(hits.load(Ordering::Relaxed) > 10, "hardly a frame was damaged");
-    let client = cluster.client();
-    client.admin().create_topic(NewTopic::new("afterwards")).await.unwrap();
-    let producer = Producer::builder(&client).build().await.unwrap();
-    producer.send(Record::to("afterwards").value("sound")).await.unwrap().await.unwrap();
+    is_over.store(true, Ordering::Relaxed);
+    cluster.client().admin().create_topic(NewTopic::new("afterwards")).await.unwrap();
+    let recover = async || Producer::builder(client).build().await?.send(Record::to("afterwards")).await?.await;
+    // Both the cluster and the client that heard all this must work again, before the story's time is up.
+    while let Err(error) = recover().await {
+        println!("{error}");
+        sleep(DAMAGE_FOR).await;
+    }
 }
 
 /// Starts a user afresh whenever it ends or is stuck. Any error will do, since the cluster's word cannot be trusted.

@@ -79,6 +79,7 @@ async fn a_write_that_the_leader_could_not_add_to_the_transaction_is_repeated_wi
         written(&mut producer, "invoices", &["paid"]).await.commit().await.unwrap();
 
         assert!((millis(1)..millis(20)).contains(&started.elapsed()), "it took {:?}", started.elapsed());
+        assert_eq!(cluster.committed_records("invoices").len(), 1);
     }
 }
 
