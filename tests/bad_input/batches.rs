@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use semel::testing::TestCluster;
-use semel::{Client, Compression, Consumer, ConsumerBuilder, Error, ErrorKind, Offset, TopicPartition, WorkerPool};
+use semel::{Client, Compression, Consumer, ConsumerBuilder, Error, ErrorKind, Message, NewTopic, Offset};
+use semel::{Pipeline, TopicPartition, WorkerPool};
 use semel_protocol::ApiKey;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::cap::{MIB, capped, within};
 use crate::samples::{CODECS, assert_names, bomb, compressed, plain, records, sealed};
@@ -101,21 +102,59 @@ fn a_bad_crc_is_named() {
 }
 
 #[test]
-fn a_pool_neither_handles_nor_commits_past_a_bad_crc() {
+fn a_pool_handles_and_commits_up_to_a_bad_crc() {
     let story = async {
         let cluster = cluster_with(with_a_bad_crc());
         let consumer = Consumer::builder(&cluster.client()).group("billing").subscribe(["orders"]);
         let (note, handled) = std::sync::mpsc::channel();
-        let handle = move |message: semel::Message| std::future::ready(note.send(message.offset()).map_err(Into::into));
+        let handle = move |message: Message| std::future::ready(note.send(message.offset()).map_err(Into::into));
         let pool = WorkerPool::new(consumer.build().await.unwrap());
 
-        let error = pool.run(handle, tokio::time::sleep(Duration::from_secs(60))).await.unwrap_err();
+        let error = pool.run(handle, sleep(Duration::from_secs(60))).await.unwrap_err();
 
         assert_names(&error, "it carries the CRC");
         assert_eq!(Vec::from_iter(handled.try_iter()), [Offset(0)]);
         assert_eq!(cluster.committed_offset("billing", "orders", 0), Some(Offset(1)));
     };
     capped(|| within(MIB, story));
+}
+
+/// Otherwise the reset that the error calls for would skip them too.
+#[test]
+fn a_pipeline_commits_the_records_before_an_unreadable_batch_before_it_halts() {
+    let story = async |batch, cause| {
+        let cluster = cluster_with(batch);
+        let client = cluster.client();
+        client.admin().create_topic(NewTopic::new("invoices")).await.unwrap();
+        // It outlasts the drain of a halt, and several reports of the batch.
+        let invoice = async |order: Message| {
+            sleep(Duration::from_secs(100)).await;
+            Ok(vec![order.to_record("invoices")])
+        };
+        let pipeline = || {
+            let pipeline =
+                Pipeline::new(&client, "billing").input(["orders"]).handler_timeout(Duration::from_secs(200));
+            pipeline.consumer(|consumer| consumer.max_decompressed_size(1000))
+        };
+
+        let error = pipeline().run(invoice, sleep(Duration::from_secs(120))).await.unwrap_err();
+
+        assert_names(&error, cause);
+        assert_eq!(cluster.committed_offset("billing", "orders", 0), Some(Offset(1)));
+        // With nothing left before the batch, it halts at once.
+        assert_names(&pipeline().run(invoice, sleep(Duration::from_secs(4))).await.unwrap_err(), cause);
+
+        client.admin().reset_offsets("billing", [(orders(), Offset(2))]).await.unwrap();
+        pipeline().run(invoice, sleep(Duration::from_secs(120))).await.unwrap();
+        let mut invoices =
+            Consumer::builder(&client).assign([TopicPartition::new("invoices", 0)]).build().await.unwrap();
+        assert_eq!(read(&mut invoices).await.0, "ac");
+    };
+    capped(|| {
+        let large = sealed(Compression::Zstd, 1, &compressed(Compression::Zstd, &records([(0, &*"b".repeat(2000))])));
+        within(8 * MIB, story(with_a_bad_crc(), "it carries the CRC"));
+        within(8 * MIB, story(large, "max_decompressed_size"));
+    });
 }
 
 #[test]

@@ -181,6 +181,14 @@ fn handle_failure(board: &mut BoardState, error: Error, outage_memory: Duration)
             tracing::warn!(%error, "the runner cannot read");
             board.read_trouble = Some((Instant::now() + outage_memory, error));
         }
+        // The way past an unreadable batch is to move the group's offset, which would skip the unfinished records before
+        // it too. So those come first. The consumer reports the batch again for as long as it cannot read it.
+        (ErrorKind::Corrupt | ErrorKind::Misconfigured, Some(partition))
+            if board.scheduler.may_owe_records(&partition) =>
+        {
+            tracing::warn!(%error, "the runner will halt once it has committed the records before this");
+            board.read_trouble = Some((Instant::now() + outage_memory, error));
+        }
         (ErrorKind::OutOfRange, Some(partition)) => handle_out_of_range(&mut board.scheduler, &partition, error),
         _ => board.scheduler.halt(error),
     }
