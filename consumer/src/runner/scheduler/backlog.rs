@@ -142,7 +142,8 @@ impl Backlog {
 
     /// The next offset that is worth reading, while the earlier owner's range lasts.
     pub fn next_wanted(&self) -> Option<Offset> {
-        self.first_unread().or(Some(self.mark)).filter(|wanted| Some(*wanted) > self.position)
+        let wanted = self.first_unread().unwrap_or(self.mark);
+        (wanted > self.position?).then_some(wanted)
     }
 
     /// The unfinished records, and the offset from which none has been read or finished.
