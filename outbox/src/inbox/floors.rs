@@ -183,7 +183,7 @@ impl<DB: Database> Ledger for FloorLedger<DB> {
         self.receipts.commit(session).await?;
         self.receipts.witness.lock().start_over(partition, floor);
         if topic_id.is_some() && stored_id != topic_id {
-            let message = "the topic was deleted and created again, so the inbox's positions mean nothing; set them with Inbox::rewind";
+            let message = "the topic was deleted and created again, so the inbox's positions mean nothing; take it back to offset 0 with Inbox::rewind";
             return Err(Error::new(ErrorKind::Halted, message));
         }
         Ok(Start { offset: floor.map(Offset), map: None })

@@ -116,26 +116,60 @@ impl<DB: Database> Inbox<DB> {
         Schema::Inbox.statements(DB::DIALECT, &self.name)
     }
 
-    /// Makes `group` go on from `offset`, and **apply every record from there, even again**. Stop its members first.
-    /// Ids that were noted for [`deduplicate_by_id`](Self::deduplicate_by_id) stay.
+    /// Makes `group` **apply every record from `offset` on, even again**. Stop its members first.
+    ///
+    /// Earlier records that are unfinished are still applied, so take a topic that was created again back to offset 0.
+    /// A partition without a floor starts at `offset`, whatever the group has committed. Ids that were noted for
+    /// [`deduplicate_by_id`](Self::deduplicate_by_id) stay.
     ///
     /// # Cancel safety
     ///
     /// It is one transaction, so dropping the future does all of it or none.
     pub async fn rewind(&self, group: &str, partition: &TopicPartition, offset: Offset) -> Result<(), Error> {
-        offset.known().ok_or_else(|| misconfigured(format!("cannot rewind to {offset}: offsets start at 0")))?;
+        let (receipts, floors) = (self.name.table(""), self.name.table(FLOORS));
+        let changes = [
+            format!("DELETE FROM {receipts} WHERE {OF_PARTITION} AND record_offset >= {offset}"),
+            format!("UPDATE {floors} SET floor_offset = {offset} WHERE {OF_PARTITION} AND floor_offset > {offset}"),
+            // The floor counts in the topic that has the name now.
+            format!("UPDATE {floors} SET topic_id = NULL WHERE {OF_PARTITION}"),
+        ];
+        self.move_floor(group, partition, offset, &changes).await
+    }
+
+    /// Makes `group` **pass over every record before `offset`**, such as those that retention has removed. Stop its
+    /// members first. Later records that it has applied are not applied again.
+    ///
+    /// A partition without a floor starts at `offset`, whatever the group has committed.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`rewind`](Self::rewind).
+    pub async fn skip_to(&self, group: &str, partition: &TopicPartition, offset: Offset) -> Result<(), Error> {
+        let floors = self.name.table(FLOORS);
+        let raise =
+            format!("UPDATE {floors} SET floor_offset = {offset} WHERE {OF_PARTITION} AND floor_offset < {offset}");
+        self.move_floor(group, partition, offset, &[raise]).await
+    }
+
+    /// Gives a partition without a floor `offset` for one, and makes the changes to its rows.
+    async fn move_floor(
+        &self,
+        group: &str,
+        partition: &TopicPartition,
+        offset: Offset,
+        changes: &[String],
+    ) -> Result<(), Error> {
+        offset.known().ok_or_else(|| misconfigured(format!("cannot move to {offset}: offsets start at 0")))?;
         self.check(Some(group))?;
         let receipts = self.receipts_of(group.to_owned());
         let (floors, params) = (self.name.table(FLOORS), receipts.params(partition));
         let mut session = Session::begin(&self.pool).await?;
         Schema::Inbox.check(session.sql(), &self.name).await?;
-        for statement in [
-            format!("DELETE FROM {} WHERE {OF_PARTITION}", self.name.table("")),
-            format!("DELETE FROM {floors} WHERE {OF_PARTITION}"),
-            format!(
-                "INSERT INTO {floors} (group_id, topic, record_partition, floor_offset) VALUES (?, ?, ?, {offset})"
-            ),
-        ] {
+        let seed = [
+            DB::DIALECT.insert_if_absent(&format!("{floors} (group_id, topic, record_partition) VALUES (?, ?, ?)")),
+            format!("UPDATE {floors} SET floor_offset = coalesce(floor_offset, {offset}) WHERE {OF_PARTITION}"),
+        ];
+        for statement in seed.iter().chain(changes).cloned() {
             session.sql().execute(statement, &params).await.map_err(of_database)?;
         }
         session.commit().await

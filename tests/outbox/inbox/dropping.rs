@@ -50,18 +50,18 @@ fn a_run() {
 }
 
 #[test]
-fn migrating_and_rewinding() {
+fn migrating_and_moving_a_floor() {
     async fn story<DB: TestDatabase>(db: Db<DB>, _: Kafka) {
         let (partition, mut rounds) = (semel::TopicPartition::new("numbers", 0), 0..);
         db.at_steps(1, async |scissors| {
             let table = db.table(&format!("inbox{}", rounds.next().unwrap()));
-            let (inbox, mut rewinds) = (Inbox::with_table(db.pool.clone(), &table).unwrap(), 0);
+            let (inbox, mut moves) = (Inbox::with_table(db.pool.clone(), &table).unwrap(), 0);
             let calls = async {
                 inbox.migrate().await?;
-                for offset in [1, 2] {
-                    inbox.rewind("ledger", &partition, Offset(offset)).await?;
-                    rewinds = offset;
-                }
+                inbox.rewind("ledger", &partition, Offset(1)).await?;
+                moves = 1;
+                inbox.skip_to("ledger", &partition, Offset(2)).await?;
+                moves = 2;
                 Ok::<_, Error>(())
             };
 
@@ -69,7 +69,7 @@ fn migrating_and_rewinding() {
 
             inbox.migrate().await.unwrap();
             let floor: i64 = db.integers(&format!("SELECT floor_offset FROM {table}_floors")).await.iter().sum();
-            assert!([rewinds, rewinds + 1].contains(&floor), "the floor is {floor} after {rewinds} rewinds");
+            assert!([moves, moves + 1].contains(&floor), "the floor is {floor} after {moves} moves");
         })
         .await;
     }

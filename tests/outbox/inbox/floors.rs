@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use semel::{ConsumerBuilder, ErrorKind, Offset, ResetPolicy};
+use semel::{BrokerId, ConsumerBuilder, ErrorKind, Offset, ResetPolicy};
 
 use super::office::*;
 use crate::support::*;
@@ -83,7 +83,7 @@ fn a_new_group_follows_the_reset_policy_once() {
 }
 
 #[test]
-fn a_rewind_applies_messages_again_and_one_past_the_end_halts() {
+fn a_rewind_applies_messages_again_and_a_skip_past_the_end_halts() {
     async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
         let office = Office::open(db, kafka, 1).await;
         let rewind = async |offset| office.inbox().rewind(&office.group, &office.partition(), Offset(offset)).await;
@@ -97,7 +97,7 @@ fn a_rewind_applies_messages_again_and_one_past_the_end_halts() {
         assert_eq!(office.booked().await, [0, 1, 2, 3, 2, 3]);
 
         assert_mentions(&rewind(-1).await.unwrap_err(), &["offsets start at 0"]);
-        rewind(50).await.unwrap();
+        office.inbox().skip_to(&office.group, &office.partition(), Offset(50)).await.unwrap();
         let error = office.start(office.inbox(), book).await.failure().await;
         assert_eq!(error.kind(), ErrorKind::Halted);
         assert_mentions(&error, &["offset 50", "not in the log", "Inbox::rewind"]);
@@ -119,8 +119,57 @@ fn a_floor_that_retention_has_passed_halts() {
 
         let error = office.start(office.inbox(), book).await.failure().await;
 
-        assert_mentions(&error, &["offset 3", "not in the log", "Inbox::rewind"]);
+        assert_mentions(&error, &["offset 3", "not in the log", "Inbox::skip_to"]);
         office.assert_booked(0..3).await;
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn a_skip_repeats_no_later_message_and_a_rewind_loses_no_earlier_one() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let office = Office::open(db, kafka, 1).await;
+        office.send(0..10).await;
+        let stuck = office.start(office.inbox().drain_timeout(millis(0)), |mut desk| {
+            Box::pin(async move { if [2, 5].contains(&desk.number) { Err("stuck".into()) } else { desk.book().await } })
+        });
+        let stuck = stuck.await;
+        office.has_booked(8).await;
+        office.has_passed(2).await;
+        stuck.stop().await;
+
+        for offset in [3, 1] {
+            office.inbox().skip_to(&office.group, &office.partition(), Offset(offset)).await.unwrap();
+        }
+        office.inbox().rewind(&office.group, &office.partition(), Offset(8)).await.unwrap();
+        let member = office.start(office.inbox().concurrency(1), book).await;
+        office.has_passed(10).await;
+        member.stop().await;
+
+        assert_eq!(office.booked().await[8..], [5, 8, 9]);
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn a_truncated_log_halts_the_inbox_until_the_rewind_that_it_names() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, _: Kafka) {
+        let (kafka, cluster) = embedded();
+        let office = Office::open(db, kafka, 1).await;
+        office.send(0..3).await;
+        office.send(3..6).await;
+        let running = office.start(office.inbox(), book).await;
+        office.has_passed(6).await;
+        cluster.elect_unclean_leader(&office.topic, 0, BrokerId(2), Offset(3));
+        office.send(6..12).await;
+
+        assert_mentions(&running.failure().await, &["back to offset 3 with Inbox::rewind"]);
+
+        office.inbox().rewind(&office.group, &office.partition(), Offset(3)).await.unwrap();
+        let member = office.start(office.inbox(), book).await;
+        office.has_passed(9).await;
+        member.stop().await;
+        office.assert_booked(0..12).await;
     }
     on_each_database!(story);
 }
