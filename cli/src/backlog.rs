@@ -35,6 +35,11 @@ impl Backlog {
         self.ends.keys()
     }
 
+    /// Leaves out a partition's records from `end` on.
+    pub fn cut(&mut self, partition: &TopicPartition, end: Offset) {
+        self.ends.entry(partition.clone()).and_modify(|known| *known = end.min(*known));
+    }
+
     /// Waits a moment for messages. Those that are newer than the backlog are left out.
     ///
     /// Cancel safe.
@@ -55,7 +60,14 @@ impl Backlog {
             return Ok(None);
         }
         let Ok(batch) = timeout(LOOK_AGAIN, consumer.recv_batch()).await else { return Ok(None) };
-        let mut portion = Portion::from(batch?);
+        let mut portion = match batch {
+            Ok(batch) => Portion::from(batch),
+            Err(error) => {
+                let Some((partition, position)) = unreadable_at(&error, consumer).await else { return Err(error) };
+                let is_wanted = self.ends.get(partition).is_some_and(|end| position < *end);
+                return if is_wanted { Err(error) } else { Ok(None) };
+            }
+        };
         let end_of = |message: &Message| self.ends.get(message.topic_partition()).copied().unwrap_or(Offset(0));
         // The last of each run decides for most, which spares a look-up for each message.
         if portion.lasts().any(|last| last.offset() >= end_of(last)) {
@@ -63,6 +75,17 @@ impl Backlog {
         }
         Ok(Some(portion))
     }
+}
+
+/// Where the consumer has stopped, if the error says that it cannot read on in a partition.
+pub async fn unreadable_at<'a>(
+    error: &'a semel::Error,
+    consumer: &mut Consumer,
+) -> Option<(&'a TopicPartition, Offset)> {
+    // One with a code is a broker's refusal, such as that of a commit.
+    let is_unreadable = matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Misconfigured) && error.code().is_none();
+    let partition = error.partition().filter(|_| is_unreadable)?;
+    Some((partition, consumer.position(partition).await.ok()?))
 }
 
 /// A batch that can be cut short.

@@ -51,8 +51,8 @@ impl Redrive {
         // First, since it fences an earlier run and settles that one's last transaction.
         let producer = if self.execute.is_given() { Some(self.producer(&client).await?) } else { None };
         // A record that fails again comes back to this topic, and must wait for another run.
-        let backlog = Backlog::up_to(OffsetAt::StableEnd, &admin, &partitions).await?;
-        let plan = Plan::make(backlog.clone(), self.consumer(&client, &partitions).await?, &admin).await?;
+        let mut backlog = Backlog::up_to(OffsetAt::StableEnd, &admin, &partitions).await?;
+        let plan = Plan::make(&mut backlog, self.consumer(&client, &partitions).await?, &admin).await?;
         plan.check_progress(&admin, &group).await?;
         if let Some((records, partition, offset)) = &plan.foreign {
             let foreign = format!(
@@ -63,7 +63,12 @@ impl Redrive {
             tracing::warn!("{foreign}");
         }
         self.execute.allows(|| plan.show())?;
-        let Some(producer) = producer else { return Ok(()) };
+        let Some(producer) = producer else {
+            return plan
+                .unreadable
+                .map_or(Ok(()), Err)
+                .context("move no offset until --execute has sent the letters before this");
+        };
 
         let (mut consumer, mut sent) = (self.consumer(&client, &partitions).await?, 0);
         // The stored progress may have expired since it was checked.
@@ -72,7 +77,8 @@ impl Redrive {
         let outcome = outcome.await;
         let sent = count(sent, "dead letter");
         outcome.with_context(|| format!("stopped after {sent}; running it again sends the rest, and repeats none"))?;
-        output::line(format_args!("Sent {sent} back."))
+        output::line(format_args!("Sent {sent} back."))?;
+        plan.unreadable.map_or(Ok(()), Err).with_context(|| format!("the group {group} cannot go further"))
     }
 
     fn group(&self) -> String {

@@ -7,7 +7,7 @@ use anyhow::bail;
 use semel::{Admin, Consumer, Message, Offset, Timestamp, TopicPartition};
 
 use super::letter::DeadLetter;
-use crate::backlog::Backlog;
+use crate::backlog::{Backlog, unreadable_at};
 use crate::{clock, output};
 
 /// Kafka's default for `offsets.retention.minutes`.
@@ -20,6 +20,8 @@ pub struct Plan {
     pub foreign: Option<(u64, TopicPartition, Offset)>,
     /// Where each partition was read from.
     pub starts: BTreeMap<TopicPartition, Offset>,
+    /// Why a partition is read only in part.
+    pub unreadable: Option<semel::Error>,
     /// The time of the first record to send from each partition.
     firsts: BTreeMap<TopicPartition, Timestamp>,
 }
@@ -32,13 +34,22 @@ pub struct Destination {
 }
 
 impl Plan {
-    pub async fn make(mut backlog: Backlog, mut consumer: Consumer, admin: &Admin) -> anyhow::Result<Self> {
-        let mut plan = Self::default();
+    /// Cuts `to_send` short at any batch that cannot be read, since skipping that would skip the letters before it too.
+    pub async fn make(to_send: &mut Backlog, mut consumer: Consumer, admin: &Admin) -> anyhow::Result<Self> {
+        let (mut plan, mut backlog) = (Self::default(), to_send.clone());
         for partition in backlog.unread() {
             plan.starts.insert(partition.clone(), consumer.position(partition).await?);
         }
         while !backlog.is_read() {
-            backlog.poll(&mut consumer).await?.iter().flat_map(|it| &it.messages).for_each(|message| plan.add(message));
+            match backlog.poll(&mut consumer).await {
+                Ok(portion) => portion.iter().flat_map(|it| &it.messages).for_each(|message| plan.add(message)),
+                Err(error) => {
+                    let Some((partition, end)) = unreadable_at(&error, &mut consumer).await else { bail!(error) };
+                    backlog.cut(partition, end);
+                    to_send.cut(partition, end);
+                    plan.unreadable.get_or_insert(error);
+                }
+            }
         }
         for (topic, destination) in &mut plan.destinations {
             destination.partitions = admin.describe_topic(topic).await?.partitions.len();

@@ -103,6 +103,34 @@ async fn nothing_is_sent_while_any_record_has_nowhere_to_go() {
 }
 
 #[tokio::test]
+async fn letters_before_a_corrupt_batch_are_sent_before_it_is_to_be_skipped() {
+    let kafka = start();
+    kafka.write([letter("a").partition(0), letter("b").partition(1)]).await;
+    // The header of one record in format 2, with a CRC of zero.
+    let mut corrupt = vec![0; 61];
+    (corrupt[11], corrupt[16], corrupt[60]) = (49, 2, 1);
+    kafka.cluster.append_raw("orders-dlt", 0, corrupt);
+    kafka.write([letter("c").partition(0)]).await;
+
+    let assert_stops = async |command, advice| {
+        let outcome = kafka.run(command).await;
+        assert!(outcome.code == Some(1) && outcome.stderr.contains(advice), "{outcome:?}");
+    };
+
+    assert_stops("redrive -t orders-dlt", "move no offset until --execute").await;
+    for _ in 0..2 {
+        assert_stops(REDRIVE, "seek to offset 2").await;
+        assert_eq!(kafka.values("orders").len(), 2);
+    }
+    kafka.run("groups reset -G semel-redrive-orders-dlt -t orders-dlt -p 0 -o 2 --execute").await.success();
+    kafka.run(REDRIVE).await.success();
+
+    let mut values = kafka.values("orders");
+    values.sort();
+    assert_eq!(values, ["a", "b", "c"]);
+}
+
+#[tokio::test]
 async fn letters_whose_progress_may_have_expired_need_a_starting_point() {
     let kafka = start();
     kafka.write([letter("old").partition(1).timestamp(kafka.cluster.wall_time() - Duration::from_hours(8 * 24))]).await;
