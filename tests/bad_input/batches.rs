@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use semel::testing::TestCluster;
 use semel::{Client, Compression, Consumer, ConsumerBuilder, Error, ErrorKind, Message, NewTopic, Offset};
-use semel::{Pipeline, TopicPartition, WorkerPool};
+use semel::{Pipeline, Status, TopicPartition, WorkerPool};
 use semel_protocol::ApiKey;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -126,7 +126,7 @@ fn a_pipeline_commits_the_records_before_an_unreadable_batch_before_it_halts() {
         let cluster = cluster_with(batch);
         let client = cluster.client();
         client.admin().create_topic(NewTopic::new("invoices")).await.unwrap();
-        // It outlasts the drain of a halt, and several reports of the batch.
+        // It outlasts the drain of a halt.
         let invoice = async |order: Message| {
             sleep(Duration::from_secs(100)).await;
             Ok(vec![order.to_record("invoices")])
@@ -137,7 +137,15 @@ fn a_pipeline_commits_the_records_before_an_unreadable_batch_before_it_halts() {
             pipeline.consumer(|consumer| consumer.max_decompressed_size(1000))
         };
 
-        let error = pipeline().run(invoice, sleep(Duration::from_secs(120))).await.unwrap_err();
+        let first = pipeline();
+        let handle = first.handle();
+        let watch = async {
+            sleep(Duration::from_secs(5)).await;
+            let Status::Stalled(cause) = handle.status() else { panic!("it is {:?}", handle.status()) };
+            assert_names(&cause, "move no offset");
+            sleep(Duration::from_secs(96)).await;
+        };
+        let error = first.run(invoice, watch).await.unwrap_err();
 
         assert_names(&error, cause);
         assert_eq!(cluster.committed_offset("billing", "orders", 0), Some(Offset(1)));
@@ -193,6 +201,8 @@ fn no_flipped_bit_in_a_batch_loses_a_record_without_an_error() {
             if let Some(error) = error {
                 assert_eq!(error.kind(), ErrorKind::Corrupt);
                 assert_names(&error, "cannot read offset 1:");
+                let remedy = error.to_string();
+                assert!(remedy.ends_with("seek to offset 2") || remedy.ends_with("seek past it"), "{remedy}");
                 errors += 1;
             }
         }

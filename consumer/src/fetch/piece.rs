@@ -118,6 +118,11 @@ impl Piece {
     }
 }
 
+// Places in the header of a batch that cannot be parsed.
+const MAGIC_AT: usize = 16;
+const LAST_OFFSET_DELTA_AT: usize = 23;
+const RECORD_COUNT_AT: usize = 57;
+
 /// The error for a batch that stops its partition at `offset`. `batch` starts with the batch's first byte.
 pub(crate) fn unreadable(offset: Offset, batch: &[u8], error: &BatchError) -> Error {
     match error {
@@ -125,6 +130,8 @@ pub(crate) fn unreadable(offset: Offset, batch: &[u8], error: &BatchError) -> Er
             stuck(ErrorKind::Misconfigured, offset, batch, format_args!("{error}, which max_decompressed_size sets"))
         }
         BatchError::Codec(CodecError::Unavailable(_)) => stuck(ErrorKind::Misconfigured, offset, batch, error),
+        // The damage may be in the last offset, and seeking there would skip sound batches.
+        BatchError::CrcMismatch { .. } if !counts_agree(batch) => stuck(ErrorKind::Corrupt, offset, &[], error),
         _ => stuck(ErrorKind::Corrupt, offset, batch, error),
     }
 }
@@ -137,12 +144,19 @@ pub(super) fn stuck(kind: ErrorKind, offset: Offset, batch: &[u8], cause: impl D
     Error::new(kind, format!("cannot read offset {offset}: {cause}; {remedy}"))
 }
 
+/// Whether a batch's header gives it as many offsets as records, as that of any uncompacted one does.
+fn counts_agree(batch: &[u8]) -> bool {
+    field(batch, LAST_OFFSET_DELTA_AT).and_then(|delta| delta.checked_add(1)) == field(batch, RECORD_COUNT_AT)
+}
+
+fn field(batch: &[u8], at: usize) -> Option<i32> {
+    batch.get(at..)?.try_get_i32().ok()
+}
+
 /// The offset after a batch by the word of its header, which is the word that the broker goes by too.
-fn declared_end(mut batch: &[u8]) -> Option<Offset> {
-    let base_offset = batch.try_get_i64().ok()?;
-    // The length, the leader epoch and the magic; then the CRC and the attributes.
-    let [_, _, _, _, _, _, _, _, magic, _, _, _, _, _, _, rest @ ..] = batch else { return None };
+fn declared_end(batch: &[u8]) -> Option<Offset> {
+    let base_offset = (&batch[..]).try_get_i64().ok()?;
     // Older formats start with their last offset.
-    let last_offset_delta = if *magic < 2 { 0 } else { (&rest[..]).try_get_i32().ok()? };
+    let last_offset_delta = if *batch.get(MAGIC_AT)? < 2 { 0 } else { field(batch, LAST_OFFSET_DELTA_AT)? };
     base_offset.checked_add(i64::from(last_offset_delta) + 1).map(Offset)
 }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use semel_client::internal::ErrorExt;
-use semel_client::{Error, ErrorKind, Offset, TopicPartition};
+use semel_client::{Offset, TopicPartition};
 use tokio::time::Instant;
 
 use super::board::BoardState;
-use super::scheduler::{Phase, Scheduler, TrackId};
+use super::log_faults::handle_truncation;
+use super::scheduler::{Phase, TrackId};
 use crate::assignment::Slot;
 
 /// How long after a drain's deadline its last commit is still tried.
@@ -96,6 +96,12 @@ impl Custody<'_> {
                 scheduler.rouse_steward = true;
                 scheduler.offer(id);
             }
+            // A halt would drop what another partition has in hand before a dead end of its own.
+            if let Some(cause) = &scheduler.tracks[&id].dead_end
+                && scheduler.tracks.values().all(|track| track.dead_end.is_none() || track.is_settled())
+            {
+                scheduler.halt(cause.clone());
+            }
             return false;
         }
         let deadline = *track.drains_until.get_or_insert(self.now + scheduler.settings.drain_timeout);
@@ -117,47 +123,5 @@ impl Custody<'_> {
         let next_look = if self.now < deadline { deadline } else { deadline + LAST_COMMIT };
         self.alarm = self.alarm.into_iter().chain((!is_overdue).then_some(next_look)).min();
         false
-    }
-}
-
-/// Acts on a log that has lost its records from `end` on.
-pub(super) fn handle_truncation(scheduler: &mut Scheduler, id: TrackId, end: Offset, is_exact: bool) {
-    let Some(track) = scheduler.tracks.get(&id) else { return };
-    let known = track.backlog.remainder().map_or(end, |(_, known)| known);
-    let what = format!("the log has gone back from offset {known} to {end}, as after an unclean leader election");
-    if is_exact {
-        let remedy = "records that were handled are gone, and others may have their offsets; reset the group's offset";
-        scheduler.halt(Error::new(ErrorKind::Halted, format!("{what}: {remedy}")).at(&track.partition));
-    } else {
-        tracing::warn!(partition = %track.partition, "{what}");
-        scheduler.truncate(id, end);
-    }
-}
-
-/// Acts on the consumer's word that a partition's position is not in the log.
-pub(super) fn handle_out_of_range(scheduler: &mut Scheduler, partition: &TopicPartition, error: Error) {
-    let Some(track) = scheduler.track_ids.get(partition).and_then(|id| scheduler.tracks.get_mut(id)) else { return };
-    match (track.phase, track.backlog.next_wanted(), track.backlog.first_unread()) {
-        // The consumer reports it again if it still holds.
-        (Phase::LookingUp | Phase::Loading, ..) => {}
-        // Only finished records lie between.
-        (_, Some(wanted), _) => track.seek = Some(wanted),
-        (_, None, Some(lost)) => {
-            let message = format!(
-                "the unfinished record at offset {lost} is no longer in the log; skip it, or reset the group's offset"
-            );
-            if !scheduler.skip_lost(partition, lost) {
-                scheduler.halt(Error::new(ErrorKind::Halted, message).at(partition));
-            }
-        }
-        (_, None, None)
-            if scheduler.settings.keeps_receipts
-                && let Some(offset) = track.backlog.position() =>
-        {
-            let message =
-                format!("the inbox is at offset {offset}, which is not in the log; move it with Inbox::rewind");
-            scheduler.halt(Error::new(ErrorKind::Halted, message).at(partition));
-        }
-        (_, None, None) => scheduler.halt(error),
     }
 }

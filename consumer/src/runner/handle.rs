@@ -11,6 +11,7 @@ use semel_client::{Error, ErrorKind, Offset, TopicPartition};
 use tokio::time::Instant;
 
 use super::board::{Board, BoardState, Life};
+use super::log_faults::before_dead_end;
 use super::scheduler::Track;
 use crate::fetch::find_ends;
 
@@ -29,7 +30,8 @@ pub enum Status {
     Standby,
     /// It has been [paused](RunnerHandle::pause).
     Paused,
-    /// It has made no progress for ten seconds or more, for this reason, and keeps trying.
+    /// It has made no progress for ten seconds or more, for this reason, and keeps trying. Or it is finishing its
+    /// records in hand, and will then halt for this reason.
     Stalled(Error),
     /// It has ended, or is ending, with this error.
     Halted(Error),
@@ -154,7 +156,8 @@ fn blockers(board: &BoardState, now: Instant) -> Vec<Blocker> {
 fn stall(board: &BoardState, now: Instant) -> Option<Error> {
     let cannot_commit = board.commit_trouble.clone().filter(|(since, _)| now - *since >= STALLED_AFTER);
     let cannot_read = board.read_trouble.clone().filter(|(until, _)| now < *until);
-    cannot_commit.or(cannot_read).map(|(_, cause)| cause).or_else(|| {
+    let dead_end = || board.scheduler.tracks.values().find_map(|track| track.dead_end.clone()).map(before_dead_end);
+    let stuck_record = || {
         let since = board.scheduler.progressed_at;
         let is_stuck =
             |blocker: &Blocker| blocker.waited.min(now - since) >= STALLED_AFTER && !board.scheduler.is_paused;
@@ -163,7 +166,8 @@ fn stall(board: &BoardState, now: Instant) -> Option<Error> {
         let why = last_failure.unwrap_or_else(|| "its handler has not returned".into());
         let message = format!("no record is finishing, and offset {offset} has waited for {waited:.0?}: {why}");
         Some(Error::new(ErrorKind::Unavailable, message).at(&partition))
-    })
+    };
+    cannot_commit.or(cannot_read).map(|(_, cause)| cause).or_else(stuck_record).or_else(dead_end)
 }
 
 impl fmt::Debug for RunnerHandle {

@@ -10,6 +10,7 @@ mod dead_letter;
 mod failure;
 mod handle;
 mod ledger;
+mod log_faults;
 mod map;
 mod meters;
 mod packed;

@@ -10,7 +10,8 @@ use semel_client::{Error, ErrorKind};
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::board::{Board, BoardState, Life};
-use super::custody::{Custody, LAST_COMMIT, handle_out_of_range, handle_truncation};
+use super::custody::{Custody, LAST_COMMIT};
+use super::log_faults::{handle_out_of_range, handle_truncation, handle_unreadable};
 use super::scheduler::{PATIENCE, Phase};
 use super::settings::Order;
 use super::work::{Lane, RECORD_OVERHEAD, Work};
@@ -181,15 +182,10 @@ fn handle_failure(board: &mut BoardState, error: Error, outage_memory: Duration)
             tracing::warn!(%error, "the runner cannot read");
             board.read_trouble = Some((Instant::now() + outage_memory, error));
         }
-        // The way past an unreadable batch is to move the group's offset, which would skip the unfinished records before
-        // it too. So those come first. The consumer reports the batch again for as long as it cannot read it.
-        (ErrorKind::Corrupt | ErrorKind::Misconfigured, Some(partition))
-            if board.scheduler.may_owe_records(&partition) =>
-        {
-            tracing::warn!(%error, "the runner will halt once it has committed the records before this");
-            board.read_trouble = Some((Instant::now() + outage_memory, error));
-        }
         (ErrorKind::OutOfRange, Some(partition)) => handle_out_of_range(&mut board.scheduler, &partition, error),
+        (ErrorKind::Corrupt | ErrorKind::Misconfigured, Some(partition)) => {
+            handle_unreadable(&mut board.scheduler, &partition, error);
+        }
         _ => board.scheduler.halt(error),
     }
 }

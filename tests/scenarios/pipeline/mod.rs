@@ -1,3 +1,4 @@
+mod dead_ends;
 mod dead_letters;
 mod groups;
 mod maps;

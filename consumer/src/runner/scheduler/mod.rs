@@ -193,14 +193,6 @@ impl Scheduler {
         self.stop(self.settings.drain_timeout);
     }
 
-    /// Whether records that were read from the partition may have yet to be finished and stored.
-    pub fn may_owe_records(&self, partition: &TopicPartition) -> bool {
-        // A track that was forgotten took its records with it.
-        let Some(track) = self.track_ids.get(partition).map(|id| &self.tracks[id]) else { return true };
-        let has_dropped_records = track.seek.is_some() || track.drains_until.is_some();
-        track.backlog.held() > 0 || track.is_dirty || track.is_settling || has_dropped_records
-    }
-
     /// Whether a draining track has nothing more that could finish in time.
     pub fn is_drained(&self, track: &Track) -> bool {
         let Some(deadline) = track.drains_until else { return false };

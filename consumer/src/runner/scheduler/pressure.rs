@@ -73,7 +73,7 @@ impl Scheduler {
     /// Frees half of the memory. A partition is read again when it has worked off half of what it keeps.
     fn hold_back_largest(&mut self, now: Instant) {
         let cap = fair_cap(self.tracks.values().map(|track| track.backlog.cost()).collect(), self.pressure.limit / 2);
-        let is_crowding = |track: &Track| track.backlog.cost() > cap && track.drains_until.is_none();
+        let is_crowding = |track: &Track| track.backlog.cost() > cap && !track.is_ending();
         let is_overdue = |track: &Track| track.backlog.oldest().is_some_and(|entry| now - entry.arrived >= PATIENCE);
         if self.tracks.values().any(|track| is_crowding(track) && is_overdue(track)) {
             for track in self.tracks.values_mut().filter(|track| is_crowding(track)) {

@@ -97,7 +97,7 @@ impl Scheduler {
             match (self.tracks.get_mut(&checkpoint.track), self.track_ids.get(&checkpoint.partition)) {
                 (Some(track), _) => {
                     track.is_settling = false;
-                    self.rouse_steward |= track.drains_until.is_some();
+                    self.rouse_steward |= track.is_ending();
                 }
                 // The partition was lost and came back meanwhile, so its offset may have been looked up too early.
                 (None, Some(&successor)) => self.forget(successor),

@@ -1,6 +1,6 @@
 //! One partition, from the loading of its progress until it is given up.
 
-use semel_client::{Offset, TopicPartition};
+use semel_client::{Error, Offset, TopicPartition};
 use tokio::time::Instant;
 
 use super::backlog::{Backlog, Leeway};
@@ -33,6 +33,8 @@ pub(in crate::runner) struct Track {
     pub is_cut_off: bool,
     /// While its waiting records would crowd out other partitions', the cost to which they must fall for it to be read.
     pub held_back_until: Option<usize>,
+    /// Why it cannot be read any further. The runner halts for that once the records in hand are stored.
+    pub dead_end: Option<Error>,
     pub running: usize,
     /// Whether its progress has changed since the last snapshot.
     pub is_dirty: bool,
@@ -52,6 +54,7 @@ impl Track {
             drains_until: None,
             is_cut_off: false,
             held_back_until: None,
+            dead_end: None,
             running: 0,
             is_dirty: false,
             is_settling: false,
@@ -60,7 +63,17 @@ impl Track {
     }
 
     pub fn wants_records(&self) -> bool {
-        self.phase == Phase::Active && self.drains_until.is_none() && self.held_back_until.is_none()
+        self.phase == Phase::Active && !self.is_ending() && self.held_back_until.is_none()
+    }
+
+    /// Whether it is only working off the records in hand.
+    pub fn is_ending(&self) -> bool {
+        self.drains_until.is_some() || self.dead_end.is_some()
+    }
+
+    /// Whether every record in hand is finished and stored.
+    pub fn is_settled(&self) -> bool {
+        self.backlog.held() == 0 && !self.is_dirty && !self.is_settling
     }
 
     pub(super) fn can_start(&self, leeway: Leeway) -> bool {
