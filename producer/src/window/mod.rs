@@ -75,6 +75,8 @@ pub(crate) struct Window {
     first_sequence: Option<Sequence>,
     /// Whether `run` cannot continue, because a batch before it was abandoned.
     has_gap: bool,
+    /// Whether a batch of this run has been acknowledged. Until then, a leader may take any sequence.
+    is_run_known: bool,
     /// The identity that a gap last put an end to.
     spent: Option<Identity>,
     /// Counts attempts at abandoned batches too.
@@ -143,6 +145,7 @@ impl Window {
         if let (None, Some(identity)) = (self.entries[index].stamp, identity) {
             let stamp = self.run.filter(|run| run.identity == identity).unwrap_or_else(|| {
                 self.distrust();
+                self.is_run_known = false;
                 Stamp { identity, sequence: self.first_sequence.take().unwrap_or(Sequence(0)) }
             });
             let entry = &mut self.entries[index];
@@ -246,11 +249,12 @@ impl Window {
         self.entries[index].state = State::Settled(result);
     }
 
-    /// Brokers take sequences only in order, so an acknowledgement vouches for the batches in doubt just before it.
+    /// A broker that knows the run takes its sequences only in order, so an acknowledgement vouches for the batches in
+    /// doubt just before it.
     fn is_proven(&self, index: usize) -> bool {
         let is_written = |entry: &Entry| matches!(entry.state, State::Settled(Ok(_)));
         let witness = self.entries.range(index + 1..).find(|later| is_written(later) || !later.in_doubt);
-        witness.is_some_and(|witness| is_written(witness) && witness.stamp.is_some())
+        self.is_run_known && witness.is_some_and(|witness| is_written(witness) && witness.stamp.is_some())
     }
 
     /// The oldest batch that is worth sending. Past a gap or a stumped batch, only those in doubt are: their answers
@@ -283,6 +287,7 @@ impl Window {
             if let State::Settled(result) = entry.state {
                 // A success closes any gap before it: the broker expects the sequence that follows.
                 self.has_gap = if entry.stamp.is_some() { result.is_err() } else { self.has_gap };
+                self.is_run_known |= entry.stamp.is_some() && result.is_ok();
                 out.push((entry.batch, result));
             }
         }

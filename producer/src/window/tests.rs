@@ -200,6 +200,16 @@ fn the_pieces_of_a_split_batch_cover_its_sequences() {
 }
 
 #[test]
+fn a_leader_that_may_not_know_the_producer_proves_nothing_by_taking_a_later_piece() {
+    let mut story = Story::new();
+    let whole = story.send(2);
+    story.answer(whole, lost());
+    let answers = [Verdict::TooLarge(code(ErrorCode::MESSAGE_TOO_LARGE)), out_of_sequence(), written(0)];
+    assert_eq!(answers.map(|answer| story.resend_and_answer(answer)), [(0, 0), (0, 0), (0, 1)]);
+    assert_eq!(story.results(), [Err(ErrorKind::PossiblyWritten), Ok(Some(0))]);
+}
+
+#[test]
 fn a_batch_that_was_overtaken_is_not_written_out_of_order() {
     let mut story = Story::trusting();
     let (bad, bounced, later) = (story.send(1), story.send(1), story.send(1));
