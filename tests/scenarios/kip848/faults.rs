@@ -25,6 +25,28 @@ fn a_handover_completes_whichever_answer_is_lost() {
 }
 
 #[test]
+fn an_assignment_that_answers_an_abandoned_heartbeat_is_heard_later() {
+    kip848_on_embedded(async |kafka, cluster| {
+        kafka.topic("orders", 2).await;
+        let mut ann = start(member(&kafka)).await;
+        settle([&mut ann], [2]).await;
+        let client = kafka.client_builder().client_id("bob").connect().await.unwrap();
+        let mut bob = start(kafka.consumer_of(&client).group(BILLING).subscribe(["orders"])).await;
+        until(|| ann.assignment().len() == 1).await;
+        let abandoned = cluster.next(Api::ConsumerGroupHeartbeat).client_id("bob").hold_request_and_disconnect();
+        abandoned.struck().await;
+        sleep(millis(2500)).await;
+
+        // Asking for records releases the partition, and the coordinator gives it to the first heartbeat that comes.
+        assert!(timeout(millis(10), ann.recv()).await.is_err());
+        assert_eq!(bob.assignment(), []);
+        abandoned.release();
+
+        timeout(seconds(3), settle([&mut ann, &mut bob], [1, 1])).await.unwrap();
+    });
+}
+
+#[test]
 fn a_revoked_partition_stays_until_its_records_are_finished_however_many_sessions_that_takes() {
     kip848_on_any_cluster(async |kafka| {
         let orders = kafka.topic("orders", 2).await;

@@ -44,8 +44,6 @@ pub(crate) struct HeartbeatMember<'a> {
     topics: Option<BTreeSet<String>>,
     standing: Standing,
     holdings: Holdings,
-    /// All that the coordinator is known to have on record. After a failure nothing is.
-    stated: Option<Request>,
     /// The epoch and the partitions that the consumer was last given.
     seated: Option<(i32, BTreeSet<TopicPartition>)>,
     /// Whether a cause has been logged for the next change of assignment.
@@ -67,7 +65,6 @@ impl<'a> HeartbeatMember<'a> {
             topics: None,
             standing: Standing::new(cluster.settings().operation_timeout, Instant::now()),
             holdings: Holdings::default(),
-            stated: None,
             seated: None,
             is_explained: false,
             naming: Fuse::terminated(),
@@ -108,7 +105,7 @@ impl<'a> HeartbeatMember<'a> {
     /// For when the consumer has no partitions.
     fn start_over(&mut self, cause: Cause) {
         self.explain(cause);
-        (self.topics, self.holdings, self.stated, self.seated) = Default::default();
+        (self.topics, self.holdings, self.seated) = Default::default();
     }
 
     fn explain(&mut self, cause: Cause) {
@@ -122,10 +119,8 @@ impl<'a> HeartbeatMember<'a> {
             Place::Inside { epoch } => epoch,
             _ => self.prepare_to_join(deadline).await.map(|()| Request::JOIN)?,
         };
-        let (probe, full) = (self.seat.probe(), self.full_request(epoch));
-        let request = self.stated.take().map_or_else(|| full.clone(), |stated| self.changes(&full, &stated));
+        let (probe, request) = (self.seat.probe(), self.full_request(epoch));
         let response = call(&self.coordinator, &request, deadline).await?;
-        self.stated = Some(full);
         self.accept(&response);
         // Joining shows nothing about the membership that came before.
         if epoch != Request::JOIN {
@@ -258,6 +253,8 @@ impl<'a> HeartbeatMember<'a> {
         }
     }
 
+    /// Only a request that states everything is always answered with the assignment. Otherwise a change is told just
+    /// once, perhaps in the answer to a late heartbeat that this member has given up on.
     fn full_request(&mut self, epoch: i32) -> Request {
         let settings = &self.seat.shared.settings;
         Request {
@@ -266,15 +263,6 @@ impl<'a> HeartbeatMember<'a> {
             server_assignor: settings.server_assignor.clone(),
             topic_partitions: Some(self.holdings.owned(self.seat.claim())),
             ..self.bare_request(epoch)
-        }
-    }
-
-    fn changes(&self, full: &Request, stated: &Request) -> Request {
-        let is_new = |topics: &Vec<String>| stated.subscribed_topic_names.as_ref() != Some(topics);
-        Request {
-            subscribed_topic_names: full.subscribed_topic_names.clone().filter(is_new),
-            topic_partitions: full.topic_partitions.clone().filter(|it| stated.topic_partitions.as_ref() != Some(it)),
-            ..self.bare_request(full.member_epoch)
         }
     }
 }
