@@ -50,7 +50,16 @@ struct Entry {
     stamp: Option<Stamp>,
     /// Whether some attempt may have written it. A later refusal does not end the doubt.
     in_doubt: bool,
+    /// Whether its acknowledgement proves the batches before it. A leader without state for the producer takes any
+    /// sequence. So it must have followed them to a trusted leader, and be acknowledged after they were out of sequence.
+    can_vouch: bool,
     state: State,
+}
+
+impl Entry {
+    fn waiting(batch: Batch, stamp: Option<Stamp>, in_doubt: bool) -> Self {
+        Self { batch, stamp, in_doubt, can_vouch: false, state: State::Waiting }
+    }
 }
 
 enum State {
@@ -75,8 +84,6 @@ pub(crate) struct Window {
     first_sequence: Option<Sequence>,
     /// Whether `run` cannot continue, because a batch before it was abandoned.
     has_gap: bool,
-    /// Whether a batch of this run has been acknowledged. Until then, a leader may take any sequence.
-    is_run_known: bool,
     /// The identity that a gap last put an end to.
     spent: Option<Identity>,
     /// Counts attempts at abandoned batches too.
@@ -136,7 +143,7 @@ impl Window {
     }
 
     pub fn admit(&mut self, batch: Batch) {
-        self.entries.push_back(Entry { batch, stamp: None, in_doubt: false, state: State::Waiting });
+        self.entries.push_back(Entry::waiting(batch, None, false));
     }
 
     /// Marks as sent the batch that [`next`](Self::next) offered, or that was admitted since.
@@ -145,11 +152,10 @@ impl Window {
         if let (None, Some(identity)) = (self.entries[index].stamp, identity) {
             let stamp = self.run.filter(|run| run.identity == identity).unwrap_or_else(|| {
                 self.distrust();
-                self.is_run_known = false;
                 Stamp { identity, sequence: self.first_sequence.take().unwrap_or(Sequence(0)) }
             });
             let entry = &mut self.entries[index];
-            entry.stamp = Some(stamp);
+            (entry.stamp, entry.can_vouch) = (Some(stamp), self.in_flight > 0);
             self.run = Some(Stamp { sequence: stamp.sequence.after(entry.batch.record_count()), ..stamp });
         }
         let (attempt, entry) = (self.next_attempt, &mut self.entries[index]);
@@ -186,7 +192,10 @@ impl Window {
         let entry = &mut self.entries[index];
         entry.state = State::Waiting;
         match verdict {
-            Verdict::Written(written) => entry.state = State::Settled(Ok(written)),
+            Verdict::Written(written) => {
+                entry.can_vouch &= alone;
+                entry.state = State::Settled(Ok(written));
+            }
             Verdict::InDoubt(_) => entry.in_doubt = true,
             Verdict::NotWritten(_) => {}
             _ if !alone => {}
@@ -214,8 +223,7 @@ impl Window {
         let first = &mut self.entries[index];
         let (size, batch) = (first.batch.plain_len, first.batch.split_off());
         let after_first = |stamp: Stamp| Stamp { sequence: stamp.sequence.after(first.batch.record_count()), ..stamp };
-        let second =
-            Entry { batch, stamp: first.stamp.map(after_first), in_doubt: first.in_doubt, state: State::Waiting };
+        let second = Entry::waiting(batch, first.stamp.map(after_first), first.in_doubt);
         self.entries.insert(index + 1, second);
         size
     }
@@ -254,7 +262,7 @@ impl Window {
     fn is_proven(&self, index: usize) -> bool {
         let is_written = |entry: &Entry| matches!(entry.state, State::Settled(Ok(_)));
         let witness = self.entries.range(index + 1..).find(|later| is_written(later) || !later.in_doubt);
-        self.is_run_known && witness.is_some_and(|witness| is_written(witness) && witness.stamp.is_some())
+        witness.is_some_and(|witness| is_written(witness) && witness.can_vouch)
     }
 
     /// The oldest batch that is worth sending. Past a gap or a stumped batch, only those in doubt are: their answers
@@ -287,7 +295,6 @@ impl Window {
             if let State::Settled(result) = entry.state {
                 // A success closes any gap before it: the broker expects the sequence that follows.
                 self.has_gap = if entry.stamp.is_some() { result.is_err() } else { self.has_gap };
-                self.is_run_known |= entry.stamp.is_some() && result.is_ok();
                 out.push((entry.batch, result));
             }
         }

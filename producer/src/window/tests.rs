@@ -201,11 +201,24 @@ fn the_pieces_of_a_split_batch_cover_its_sequences() {
 
 #[test]
 fn a_leader_that_may_not_know_the_producer_proves_nothing_by_taking_a_later_piece() {
-    let mut story = Story::new();
-    let whole = story.send(2);
-    story.answer(whole, lost());
-    let answers = [Verdict::TooLarge(code(ErrorCode::MESSAGE_TOO_LARGE)), out_of_sequence(), written(0)];
-    assert_eq!(answers.map(|answer| story.resend_and_answer(answer)), [(0, 0), (0, 0), (0, 1)]);
+    // It has never known the producer, or has had time to forget it.
+    for (mut story, start) in [(Story::new(), 0), (Story::trusting(), 1)] {
+        story.window.distrust();
+        let whole = story.send(2);
+        story.answer(whole, lost());
+        let answers = [Verdict::TooLarge(code(ErrorCode::MESSAGE_TOO_LARGE)), out_of_sequence(), written(7)];
+        assert_eq!(answers.map(|answer| story.resend_and_answer(answer).1), [start, start, start + 1]);
+        assert_eq!(story.results(), [Err(ErrorKind::PossiblyWritten), Ok(Some(7))]);
+    }
+}
+
+#[test]
+fn a_batch_that_may_have_overtaken_one_in_doubt_does_not_prove_it() {
+    let mut story = Story::trusting();
+    let (bounced, later) = (story.send(1), story.send(1));
+    story.answer(bounced, Verdict::InDoubt(code(ErrorCode::NOT_LEADER_OR_FOLLOWER)));
+    story.answer(later, written(0));
+    story.resend_and_answer(out_of_sequence());
     assert_eq!(story.results(), [Err(ErrorKind::PossiblyWritten), Ok(Some(0))]);
 }
 
