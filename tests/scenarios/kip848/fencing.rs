@@ -61,6 +61,43 @@ fn work_from_before_a_fenced_heartbeat_commits_nothing_although_nobody_else_had_
 }
 
 #[test]
+fn a_member_commits_nothing_of_a_partition_that_its_late_heartbeat_gave_away() {
+    kip848_on_embedded(async |kafka, cluster| {
+        let (orders, _) = (kafka.topic("orders", 6).await, kafka.topic("invoices", 1).await);
+        let mut ann = start(member(&kafka)).await;
+        settle([&mut ann], [6]).await;
+        let mut bob = start(member_of(&kafka, &kafka.client_builder().client_id("bob").connect().await.unwrap())).await;
+        until(|| ann.assignment().len() == 3).await;
+        let heartbeat_of_bob = || cluster.next(Api::ConsumerGroupHeartbeat).client_id("bob");
+        let owning_nothing = heartbeat_of_bob().hold_request_and_disconnect();
+        owning_nothing.struck().await;
+        settle([&mut ann, &mut bob], [3, 3]).await;
+        for partition in 0..6 {
+            kafka.write(&orders, partition, ["a"]).await;
+        }
+        let (_, in_hand) = (receive(&mut ann, 3).await, receive(&mut bob, 3).await);
+        let current = heartbeat_of_bob().hold_request();
+        current.struck().await;
+        let mut cat = start(member(&kafka)).await;
+        until(|| cluster.group(BILLING).unwrap().members.len() == 3).await;
+
+        owning_nothing.release();
+
+        let shared = cat.recv().await.unwrap();
+        assert!(bob.assignment().contains(shared.topic_partition()));
+        let stale = in_hand.iter().find(|it| it.topic_partition() == shared.topic_partition()).unwrap();
+        let catching_up = async {
+            sleep(seconds(2)).await;
+            current.release();
+        };
+        let (billed, committed, ()) = tokio::join!(bill(&kafka, stale), bob.commit(stale), catching_up);
+        assert!(matches!(billed, Err(CommitError::Aborted(_))));
+        assert_eq!(committed.unwrap_err().kind(), ErrorKind::Rebalanced);
+        assert_commits_nothing(&kafka, &bob, stale, None).await;
+    });
+}
+
+#[test]
 fn a_transaction_survives_a_new_epoch_that_leaves_its_partition_in_place() {
     kip848_on_any_cluster(async |kafka| {
         let (orders, invoices) = (kafka.topic("orders", 1).await, kafka.topic("invoices", 1).await);
