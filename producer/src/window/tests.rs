@@ -201,9 +201,8 @@ fn the_pieces_of_a_split_batch_cover_its_sequences() {
 
 #[test]
 fn a_leader_that_may_not_know_the_producer_proves_nothing_by_taking_a_later_piece() {
-    // It has never known the producer, or has had time to forget it.
+    // It has never known the producer, or has had time to forget it since the whole was sent.
     for (mut story, start) in [(Story::new(), 0), (Story::trusting(), 1)] {
-        story.window.distrust();
         let whole = story.send(2);
         story.answer(whole, lost());
         let answers = [Verdict::TooLarge(code(ErrorCode::MESSAGE_TOO_LARGE)), out_of_sequence(), written(7)];
