@@ -118,6 +118,24 @@ fn a_member_that_cannot_reach_its_coordinator_lets_go_in_the_end_and_comes_back(
 }
 
 #[test]
+fn a_member_that_may_not_describe_a_topic_says_so_lets_go_in_the_end_and_comes_back() {
+    kip848_on_embedded(async |kafka, cluster| {
+        kafka.topic("orders", 1).await;
+        let mut ann = start(member(&kafka).fetch_max_wait(seconds(10))).await;
+        settle([&mut ann], [1]).await;
+
+        let denial = cluster.every(Api::ConsumerGroupHeartbeat).fail(ErrorCode::TOPIC_AUTHORIZATION_FAILED);
+        assert_eq!(ann.recv().await.unwrap_err().kind(), ErrorKind::Denied);
+        assert_eq!(ann.assignment().len(), 1);
+        sleep(seconds(47)).await;
+        assert_eq!(ann.assignment(), []);
+
+        denial.lift();
+        until(|| ann.assignment().len() == 1).await;
+    });
+}
+
+#[test]
 fn a_topic_that_is_deleted_and_created_again_is_read_from_its_new_start() {
     kip848_on_embedded(async |kafka, cluster| {
         kafka.write(&kafka.topic("orders", 1).await, 0, ["old"]).await;

@@ -84,6 +84,7 @@ fn a_member_commits_nothing_of_a_partition_that_its_late_heartbeat_gave_away() {
         owning_nothing.release();
 
         let shared = cat.recv().await.unwrap();
+        assert_eq!(cluster.group(BILLING).unwrap().members.len(), 3, "nobody has been evicted");
         assert!(bob.assignment().contains(shared.topic_partition()));
         let stale = in_hand.iter().find(|it| it.topic_partition() == shared.topic_partition()).unwrap();
         let catching_up = async {
