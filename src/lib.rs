@@ -12,9 +12,11 @@ pub use semel_consumer::{
     Offsets, Order, Rebalance, RebalanceListener, ResetPolicy, RunnerHandle, SeekTo, Status, UntilEnd, WorkerPool,
 };
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+pub use semel_outbox::{Database, EnqueueError};
+#[cfg(feature = "outbox")]
 pub use semel_outbox::{
-    Database, EnqueueError, Event, EventId, Inbox, InboxAction, InboxChange, InboxPartition, Outbox, OutboxStatus,
-    ParkedRow, Relay, RelayHandle, RowId,
+    DelayedEvent, Event, EventId, Inbox, InboxAction, InboxChange, InboxPartition, Outbox, OutboxStatus, ParkedRow,
+    Relay, RelayHandle, RowId,
 };
 pub use semel_producer::{Acks, Delivery, FailedBatch, Partitioner, Position, Producer, ProducerBuilder, RecordView};
 pub use semel_protocol::codec::Compression;
@@ -25,6 +27,15 @@ pub use semel_testing as testing;
 pub use semel_transactions::{
     CommitError, Pipeline, StatefulPipeline, Transaction, TransactionalProducer, TransactionalProducerBuilder,
 };
+
+/// The outbox and the inbox on any SQL driver.
+///
+/// [`OutboxSql`](sql::OutboxSql) gives the statements that enqueue events. A [`Driver`](sql::Driver) runs migrations, the
+/// relay and the inbox.
+#[cfg(feature = "outbox")]
+pub mod sql {
+    pub use semel_outbox::{Backend, Dialect, Driver, OutboxSql, Param, SqlCode, SqlError, SqlPool, Statement};
+}
 
 /// Compiles the examples of the manual.
 #[cfg(doctest)]
@@ -74,6 +85,10 @@ mod outbox {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/inbox.md")]
 mod inbox {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/sql-drivers.md")]
+mod sql_drivers {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/test-cluster.md")]

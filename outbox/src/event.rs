@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use semel_client::internal::ErrorExt;
 pub(crate) use semel_client::internal::ID_HEADER;
-use semel_client::{Error, ErrorKind, Payload, Record};
+use semel_client::{Error, ErrorKind, Payload, Record, Timestamp};
 use uuid::Uuid;
 
 /// An event's UUID. It stays the same if an operator has the event published again.
@@ -61,6 +62,14 @@ impl FromStr for EventId {
 pub struct Event<'a> {
     pub(crate) id: EventId,
     pub(crate) record: Record<'a>,
+    pub(crate) due: Option<Due>,
+}
+
+/// When a delayed event is to be published.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Due {
+    After(Duration),
+    At(Timestamp),
 }
 
 impl<'a> Event<'a> {
@@ -80,10 +89,21 @@ impl<'a> Event<'a> {
     pub fn id(self, id: EventId) -> Self {
         Self { id, ..self }
     }
+
+    /// Has it published no sooner than `delay` after it is enqueued, by the database's clock. Until then it can be
+    /// cancelled by its id, which no other waiting event may have. It takes its place in its key's order when it falls due.
+    pub fn delay(self, delay: Duration) -> Self {
+        Self { due: Some(Due::After(delay)), ..self }
+    }
+
+    /// Like [`delay`](Self::delay), until a time. With one that has passed, it falls due as it is enqueued.
+    pub fn due_at(self, time: impl Into<Timestamp>) -> Self {
+        Self { due: Some(Due::At(time.into())), ..self }
+    }
 }
 
 impl<'a> From<Record<'a>> for Event<'a> {
     fn from(record: Record<'a>) -> Self {
-        Self { id: EventId::random(), record }
+        Self { id: EventId::random(), record, due: None }
     }
 }

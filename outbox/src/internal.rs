@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use semel_client::Client;
 
+#[cfg(feature = "sqlx")]
+pub use crate::sql::sqlx::Sqlx;
 use crate::store::SqlStore;
 pub use crate::store::Store;
 pub use crate::store::memory::{Backup, MemoryStore, MemoryWriter};
 pub use crate::store::tap::{Step, Work, tap};
-use crate::{Database, Outbox, Relay};
+use crate::{Backend, Outbox, Relay};
 
 /// The store that a relay of this outbox would use, with connections of its own.
-pub fn store_of<DB: Database>(outbox: &Outbox<DB>) -> Arc<dyn Store> {
-    Arc::new(SqlStore::new(outbox.pool.clone(), outbox.name.clone()))
+pub fn store_of<DB: Backend>(outbox: &Outbox<DB>) -> Arc<dyn Store> {
+    Arc::new(SqlStore::new(&outbox.pool, outbox.name().clone()))
 }
 
 /// A relay that, once it has found the outbox empty, looks again only when it is woken.

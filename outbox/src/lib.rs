@@ -2,6 +2,8 @@
 //!
 //! This crate is a part of `semel`, which is the crate to depend on.
 
+#[cfg(feature = "sqlx")]
+mod enqueue;
 mod error;
 mod event;
 mod headers;
@@ -12,12 +14,19 @@ mod operator;
 mod outbox;
 mod relay;
 mod sql;
+mod statements;
+mod status;
 mod store;
 
-pub use error::EnqueueError;
+#[cfg(feature = "sqlx")]
+pub use enqueue::EnqueueError;
 pub use event::{Event, EventId};
 pub use inbox::{Inbox, InboxAction, InboxChange, InboxPartition};
-pub use operator::{OutboxStatus, ParkedRow, RowId};
+pub use operator::RowId;
 pub use outbox::Outbox;
 pub use relay::{Relay, RelayHandle};
-pub use sql::Database;
+#[cfg(feature = "sqlx")]
+pub use sql::sqlx::Database;
+pub use sql::{Backend, Dialect, Driver, Param, SqlCode, SqlError, SqlPool};
+pub use statements::{OutboxSql, Statement};
+pub use status::{DelayedEvent, OutboxStatus, ParkedRow};

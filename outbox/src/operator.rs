@@ -1,7 +1,6 @@
-//! What an operator sees of an outbox, and does about halts and parked rows.
+//! What an operator does about halts and parked rows.
 
 use std::fmt;
-use std::time::Duration;
 
 use semel_client::internal::ErrorExt;
 use semel_client::{Error, ErrorKind};
@@ -10,10 +9,10 @@ use crate::error::{misconfigured, of_database};
 use crate::event::EventId;
 use crate::outbox::Outbox;
 use crate::sql::schema::{CONTROL, MANIFESTS, PARKED, Schema};
-use crate::sql::{Cells, Database, Dialect, Param, Session};
+use crate::sql::{Backend, Dialect, Purpose, Session};
 use crate::store::{Control, ROW_COLUMNS, read_control};
 
-/// A row's `id`, which is its place in the outbox's order.
+/// A row's `id`, which is its place in the outbox's order. That of a delayed event is negative.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RowId(pub i64);
 
@@ -23,104 +22,13 @@ impl fmt::Display for RowId {
     }
 }
 
-/// How an outbox is doing.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct OutboxStatus {
-    /// The rows that wait to be published, or for the proof that they were. Parked ones do not count.
-    pub backlog: u64,
-    /// How long the first of them has waited.
-    pub oldest_age: Option<Duration>,
-    /// The rows that are set aside.
-    pub parked: u64,
-    /// How long the active relay's lease still runs, if there is one.
-    pub lease_left: Option<Duration>,
-    /// Why no relay will run, until [`Outbox::end_halt`].
-    pub halt: Option<String>,
-    /// The `semel` command that ends that halt.
-    pub remedy: Option<String>,
-    /// After the relay's prefix, this names its transactional id and its group.
-    pub relay_id: String,
-    /// The cluster that the rows go to, once a relay has run. On any other, a relay halts until [`Outbox::accept_mirror`].
-    pub cluster_id: Option<String>,
-}
-
-/// A row that is set aside.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct ParkedRow {
-    /// Which row.
-    pub id: RowId,
-    /// Its `event_id`.
-    pub event_id: String,
-    /// Its topic.
-    pub topic: String,
-    /// Its key.
-    pub key: Option<Vec<u8>>,
-    /// Why it cannot be published, or `None` if it only waits behind an earlier row of its topic and key.
-    pub reason: Option<String>,
-}
-
 /// For operators. Each of these is one transaction, so dropping its future does all of it or none.
-impl<DB: Database> Outbox<DB> {
-    /// How the outbox is doing. It counts the rows, which takes longer the more there are.
-    pub async fn status(&self) -> Result<OutboxStatus, Error> {
-        let mut session = Session::open(&self.pool).await?;
-        Schema::Outbox.check(session.sql(), &self.name).await?;
-        let control = read_control(session.sql(), &self.name, false).await?;
-        let (outbox, parked, created) =
-            (self.name.table(""), self.name.table(PARKED), DB::DIALECT.millis("created_at"));
-        let query = format!(
-            "SELECT (SELECT count(*) FROM {outbox}), (SELECT count(*) FROM {parked}), (SELECT {created} FROM {outbox} ORDER BY id LIMIT 1)"
-        );
-        let read = |cells: &dyn Cells| Ok((cells.integer(0)?, cells.integer(1)?, cells.maybe_integer(2)?));
-        let (backlog, parked, oldest) =
-            session.sql().fetch(query, &[], read).await.map_err(of_database)?.pop().unwrap_or_default();
-        session.finish();
-        let between = |from: i64, to: i64| u64::try_from(to.saturating_sub(from)).ok().map(Duration::from_millis);
-        Ok(OutboxStatus {
-            backlog: backlog.unsigned_abs(),
-            oldest_age: oldest.map(|created| between(created, control.now).unwrap_or_default()),
-            parked: parked.unsigned_abs(),
-            lease_left: between(control.now, control.lease_until),
-            remedy: control
-                .halt
-                .as_ref()
-                .map(|_| format!("{} --execute", Schema::Outbox.command("end-halt", &self.name))),
-            halt: control.halt,
-            relay_id: control.relay_id,
-            cluster_id: control.target.cluster_id,
-        })
-    }
-
-    /// Up to `limit` parked rows, oldest first, from after the row `after`.
-    pub async fn parked(&self, after: Option<RowId>, limit: u32) -> Result<Vec<ParkedRow>, Error> {
-        let mut session = Session::begin(&self.pool).await?;
-        Schema::Outbox.check(session.sql(), &self.name).await?;
-        let event_id = if DB::DIALECT == Dialect::Postgres { "event_id::text" } else { "event_id" };
-        let table = self.name.table(PARKED);
-        let query = format!(
-            "SELECT id, {event_id}, topic, record_key, reason FROM {table} WHERE id > ? ORDER BY id LIMIT {limit}"
-        );
-        let read = |cells: &dyn Cells| {
-            Ok(ParkedRow {
-                id: RowId(cells.integer(0)?),
-                event_id: cells.text(1)?,
-                topic: cells.text(2)?,
-                key: cells.maybe_bytes(3)?.map(<[u8]>::to_vec),
-                reason: cells.maybe_text(4)?,
-            })
-        };
-        let after = [Param::Integer(Some(after.map_or(i64::MIN, |row| row.0)))];
-        let rows = session.sql().fetch(query, &after, read).await.map_err(of_database)?;
-        session.commit().await.map(|()| rows)
-    }
-
+impl<DB: Backend> Outbox<DB> {
     /// Puts a parked row back, with all the others of its topic and key, to be published in their old order. Returns
     /// how many there were. Fix the cause first, or they are parked again.
     pub async fn release(&self, row: RowId) -> Result<u64, Error> {
         let (mut session, _) = self.lock().await?;
-        let query = format!("SELECT lane FROM {} WHERE id = {row}", self.name.table(PARKED));
+        let query = format!("SELECT lane FROM {} WHERE id = {row}", self.name().table(PARKED));
         let lane = session.sql().fetch(query, &[], |cells| cells.maybe_integer(0)).await.map_err(of_database)?.pop();
         match lane {
             Some(Some(lane)) => self.put_back(session, &format!("lane = {lane}")).await,
@@ -137,7 +45,7 @@ impl<DB: Database> Outbox<DB> {
     /// Deletes a parked row, which is then never published. The rows behind it stay parked until they are released.
     pub async fn discard(&self, row: RowId) -> Result<(), Error> {
         let (mut session, _) = self.lock().await?;
-        let delete = format!("DELETE FROM {} WHERE id = {row}", self.name.table(PARKED));
+        let delete = format!("DELETE FROM {} WHERE id = {row}", self.name().table(PARKED));
         let deleted = session.sql().execute(delete, &[]).await.map_err(of_database)?;
         session.commit().await?;
         if deleted == 0 { Err(not_parked(row)) } else { Ok(()) }
@@ -150,15 +58,15 @@ impl<DB: Database> Outbox<DB> {
         if control.halt.is_some() {
             // Spelt as the column's default is.
             let relay_id = EventId::random().to_string();
-            let relay_id = if DB::DIALECT == Dialect::Sqlite { relay_id.replace('-', "") } else { relay_id };
+            let relay_id = if self.pool.dialect() == Dialect::Sqlite { relay_id.replace('-', "") } else { relay_id };
             // A new name leaves behind the checkpoint that could not be matched, and parts a clone from its original.
             let restart = format!(
                 "DELETE FROM {}; UPDATE {} SET relay_id = '{relay_id}', halt = NULL, owner_token = NULL, lease_until = 0, \
                  settled_number = 0, settled_token = 0, cluster_id = NULL, checkpoint_group = NULL, is_new_mirror = NULL",
-                self.name.table(MANIFESTS),
-                self.name.table(CONTROL),
+                self.name().table(MANIFESTS),
+                self.name().table(CONTROL),
             );
-            session.sql().execute(restart, &[]).await.map_err(of_database)?;
+            session.sql().execute_batch(restart).await.map_err(of_database)?;
         }
         session.commit().await.map(|()| control.halt.is_some())
     }
@@ -176,7 +84,7 @@ impl<DB: Database> Outbox<DB> {
         let (mut session, control) = self.lock().await?;
         let is_another = control.target.cluster_id.is_some_and(|current| current != cluster_id);
         if is_another {
-            let table = self.name.table(CONTROL);
+            let table = self.name().table(CONTROL);
             let accept =
                 format!("UPDATE {table} SET cluster_id = ?, is_new_mirror = 1, owner_token = NULL, lease_until = 0");
             session.sql().execute(accept, &[cluster_id.into()]).await.map_err(of_database)?;
@@ -185,23 +93,23 @@ impl<DB: Database> Outbox<DB> {
     }
 
     /// Keeps the relay from choosing rows meanwhile.
-    async fn lock(&self) -> Result<(Session<DB>, Control), Error> {
-        let mut session = Session::begin(&self.pool).await?;
-        Schema::Outbox.check(session.sql(), &self.name).await?;
-        let control = read_control(session.sql(), &self.name, true).await?;
+    async fn lock(&self) -> Result<(Session, Control), Error> {
+        let mut session = self.pool.begin(Purpose::Command).await?;
+        Schema::Outbox.check(session.sql(), self.name()).await?;
+        let control = read_control(session.sql(), self.name(), true).await?;
         Ok((session, control))
     }
 
     /// The rows get their old ids, which are below those of their keys' later rows.
-    async fn put_back(&self, mut session: Session<DB>, which: &str) -> Result<u64, Error> {
-        let (outbox, parked, control) = (self.name.table(""), self.name.table(PARKED), self.name.table(CONTROL));
-        let overriding = if DB::DIALECT == Dialect::Postgres { "OVERRIDING SYSTEM VALUE" } else { "" };
+    async fn put_back(&self, mut session: Session, which: &str) -> Result<u64, Error> {
+        let (outbox, parked, control) = (self.name().table(""), self.name().table(PARKED), self.name().table(CONTROL));
+        let overriding = self.pool.dialect().overriding_ids();
         let copy = format!(
             "INSERT INTO {outbox} ({ROW_COLUMNS}) {overriding} SELECT {ROW_COLUMNS} FROM {parked} WHERE {which}"
         );
         let released = session.sql().execute(copy, &[]).await.map_err(of_database)?;
         let finish = format!("DELETE FROM {parked} WHERE {which}; UPDATE {control} SET revision = revision + 1");
-        session.sql().execute(finish, &[]).await.map_err(of_database)?;
+        session.sql().execute_batch(finish).await.map_err(of_database)?;
         session.commit().await?;
         self.wake_relay();
         Ok(released)

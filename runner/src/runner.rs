@@ -150,7 +150,7 @@ impl Runner {
         let longest_drain = setup.revocation_timeout - (2 * LAST_COMMIT).min(setup.revocation_timeout / 2);
         Config {
             order: settings.order.unwrap_or(if has_batches { Order::Partition } else { Order::Key }),
-            batches: has_batches.then_some(Batches { size, wait }),
+            batches: has_batches.then_some(Batches { size, wait, halve_after: settings.halve_batches_after }),
             concurrency: settings.concurrency,
             rate_limit: settings.rate_limit,
             retry_backoff: settings.retry_backoff,

@@ -34,6 +34,8 @@ pub struct RunnerSettings {
     pub rate_limit: Option<(u32, Duration)>,
     pub batch_size: Option<usize>,
     pub batch_wait: Option<Duration>,
+    /// The failures after which a batch is halved, even if it has attempts left. It has no setter.
+    pub halve_batches_after: Option<u32>,
     pub handler_timeout: Option<Duration>,
     pub retry_backoff: (Duration, Duration),
     pub dead_letters_after: Option<u32>,
@@ -53,6 +55,7 @@ impl RunnerSettings {
             rate_limit: None,
             batch_size: None,
             batch_wait: None,
+            halve_batches_after: None,
             handler_timeout: None,
             retry_backoff: (Duration::from_millis(100), Duration::from_secs(30)),
             dead_letters_after: None,
@@ -176,7 +179,7 @@ macro_rules! runner_methods {
             self
         }
     };
-    (with batches and commit maps) => {
+    (with batches) => {
         $crate::runner_methods!();
 
         /// The most records in a batch of [`run_batches`](Self::run_batches). Default: the consumer's `max_batch_len`.
@@ -190,6 +193,9 @@ macro_rules! runner_methods {
             self.runner.settings.batch_wait = Some(longest);
             self
         }
+    };
+    (with batches and commit maps) => {
+        $crate::runner_methods!(with batches);
 
         /// The characters that a partition's list of unfinished records may take, which must not exceed the brokers'
         /// `offset.metadata.max.bytes`. A partition whose list is full waits for those records. Default: 4,096, which

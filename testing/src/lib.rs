@@ -6,6 +6,7 @@
 //! - `TestRegistry` is the cluster's schema registry, with the feature `schema-registry`.
 //! - [`Instance`] is one simulated process, which a test can kill or freeze. It works against Apache Kafka too.
 //! - [`StateTest`] calls stateful handlers and their timers as plain functions.
+//! - `check_driver` tests your SQL driver under the outbox and the inbox, with the feature `outbox`.
 //! - [`check`] compares what went in with what came out, for loss, duplicates and order.
 //!
 //! On tokio's paused clock, minutes of timeouts pass in milliseconds, and a test runs the same way every time.
@@ -30,6 +31,8 @@
 mod checker;
 mod cluster;
 mod crash;
+#[cfg(feature = "outbox")]
+mod driver;
 mod instance;
 #[cfg(feature = "schema-registry")]
 mod registry;
@@ -37,6 +40,8 @@ mod registry;
 pub use checker::{Finding, Problem, Verdict, check, check_log, check_state};
 pub use cluster::TestCluster;
 pub use crash::{Cause, CrashTest, FailedSeed, Mishap, Operator, OperatorFault, Remedy, Replica, Summary, Trial};
+#[cfg(feature = "outbox")]
+pub use driver::check_driver;
 pub use instance::{Instance, Killed, Task};
 #[cfg(feature = "schema-registry")]
 pub use registry::TestRegistry;

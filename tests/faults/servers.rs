@@ -92,15 +92,28 @@ impl Database {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Outage {
+    Crash,
+    Freeze,
+    /// Clients find the standby at the primary's address, and until its promotion it refuses writes.
+    Failover,
+}
+
 impl Target for Database {
-    type Fault = Blow;
+    type Fault = Outage;
 
-    const FAULTS: &[Blow] = &[Blow::Kill, Blow::Freeze];
-    const CALM: Range<u64> = 20..45;
+    const FAULTS: &[Outage] = &[Outage::Crash, Outage::Freeze, Outage::Failover];
+    /// Short enough for each fault to come within two minutes.
+    const CALM: Range<u64> = 18..30;
 
-    async fn strike(&mut self, blow: Blow, rng: &mut Rng) -> Result<()> {
-        let (harm, cure) = if matches!(blow, Blow::Freeze) { ("freeze", "thaw") } else { ("kill", "revive") };
-        announce(format_args!("{blow:?} the database"));
+    async fn strike(&mut self, outage: Outage, rng: &mut Rng) -> Result<()> {
+        let (harm, cure) = match outage {
+            Outage::Crash => ("kill", "revive"),
+            Outage::Freeze => ("freeze", "thaw"),
+            Outage::Failover => ("fail-over", "promote"),
+        };
+        announce(format_args!("{outage:?} of the database"));
         self.script(harm).await?;
         sleep(seconds(rng, 1..7)).await;
         self.script(cure).await?;

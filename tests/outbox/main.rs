@@ -2,6 +2,7 @@
 
 #![allow(missing_docs, reason = "nothing outside this binary can use them")]
 
+mod drivers;
 mod inbox;
 mod protocol;
 // These two are public because no one test binary, or choice of features, uses all that they offer.

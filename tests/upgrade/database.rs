@@ -2,7 +2,7 @@
 //!
 //! No constraint hides a duplicate.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 use futures::future::BoxFuture;
@@ -83,6 +83,13 @@ pub async fn next_events<DB: Engine>(sql: &mut DB::Connection, key: i64, count: 
     let latest = DB::query(sql, format!("SELECT event_key, event_number FROM counters {row}")).await?;
     let numbers = latest.iter().flat_map(|latest| latest.number - count + 1..=latest.number);
     Ok(numbers.map(|number| Event { key, number }).collect())
+}
+
+/// By SQL, since the release has no such call. Its key is 0.
+pub async fn delay_event<DB: Engine>(pool: &Pool<DB>, topic: &str, number: i64, delay: Duration) -> Result<()> {
+    let (columns, due) = ("topic, record_key, record_value, due_at_ms", (UNIX_EPOCH.elapsed()? + delay).as_millis());
+    let insert = format!("INSERT INTO semel_outbox_delayed ({columns}) VALUES ('{topic}', '0', '{number}', {due})");
+    query(pool, insert).await.map(drop)
 }
 
 /// How many of the key's events are written and not yet booked.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use semel::{Client, Consumer, NewTopic, Outbox};
@@ -9,7 +10,7 @@ use sqlx::Pool;
 
 use crate::database::{self, Engine};
 use crate::fleet::Fleet;
-use crate::journal::{JournalReader, Role};
+use crate::journal::{Event, JournalReader, Role};
 use crate::site::{PARTITIONS, Site, partitions_of};
 use crate::verdict::{Tally, read_topic};
 
@@ -17,7 +18,7 @@ pub async fn run<DB: Engine>(site: &Site) -> Result<()> {
     let pool = database::connect::<DB>(&site.database_url).await?;
     database::create(&pool).await?;
     let client = Client::connect(&site.bootstrap).await?;
-    for topic in [site.orders(), site.invoices()] {
+    for topic in [site.orders(), site.invoices(), site.reminders()] {
         client.admin().create_topic(NewTopic::new(topic).partitions(PARTITIONS)).await?;
     }
     let fleet = &mut Fleet::new(site)?;
@@ -29,6 +30,10 @@ pub async fn run<DB: Engine>(site: &Site) -> Result<()> {
     fs::write(site.failing_keys_file(), "")?;
     await_commit_maps(fleet, site, &client).await?;
     fleet.start("new-1").await?;
+    // Relays of the release hold the lease now and after the rollback, and must leave the last one alone.
+    for (number, seconds) in [(1, 0), (2, 3), (3, 86_400)] {
+        database::delay_event(&pool, &site.reminders(), number, Duration::from_secs(seconds)).await?;
+    }
     fleet.stop("old-2").await?;
     fleet.start("new-2").await?;
     fleet.stop("old-1").await?;
@@ -101,6 +106,8 @@ async fn judge<DB: Engine>(fleet: &mut Fleet<'_>, site: &Site, client: &Client, 
         is_exact &= tally == Tally::default();
     }
     ensure!(is_exact, "not every event came once and in its key's order");
+    let reminders = read_topic(client, &site.reminders()).await?;
+    ensure!(reminders == [1, 2].map(|number| Event { key: 0, number }), "the delayed events came as {reminders:?}");
     let status = Outbox::new(pool.clone()).status().await?;
     ensure!(status.backlog == 0 && status.parked == 0, "rows are left in the outbox: {status:?}");
     Ok(())

@@ -44,6 +44,11 @@ impl Site {
         format!("{}-invoices", self.name)
     }
 
+    /// What delayed events go to.
+    pub fn reminders(&self) -> String {
+        format!("{}-reminders", self.name)
+    }
+
     pub fn group(&self, role: Role) -> String {
         format!("{}-{role:?}", self.name)
     }

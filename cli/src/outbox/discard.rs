@@ -14,7 +14,7 @@ use crate::output;
 #[derive(Args)]
 pub struct Discard {
     /// The parked rows to delete. Those behind them stay parked until they are released
-    #[arg(required = true, value_name = "ID")]
+    #[arg(required = true, value_name = "ID", allow_negative_numbers = true)]
     ids: Vec<i64>,
     #[command(flatten)]
     execute: ExecuteFlag,

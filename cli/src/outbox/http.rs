@@ -112,6 +112,7 @@ fn render(relay: &RelayHandle, outbox: Option<OutboxStatus>) -> String {
             gauge("semel_outbox_backlog_rows", outbox.backlog as f64, "Rows that wait to be published.");
             gauge("semel_outbox_oldest_row_age_seconds", age, "How long the first waiting row has waited.");
             gauge("semel_outbox_parked_rows", outbox.parked as f64, "Rows that are set aside.");
+            gauge("semel_outbox_delayed_events", outbox.delayed as f64, "Delayed events that are not due yet.");
         }
     });
     recorder.handle().render()

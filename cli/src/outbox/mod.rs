@@ -2,6 +2,7 @@
 
 mod accept_mirror;
 mod database;
+mod delayed;
 mod discard;
 mod end_halt;
 mod http;
@@ -21,8 +22,10 @@ pub enum Command {
     Migrate(OnOutbox<migrate::Migrate>),
     /// Publish the outbox's rows to Kafka, each once, until SIGTERM or SIGINT
     Relay(Box<OnOutbox<relay::Relay>>),
-    /// Show the backlog, the parked rows, the lease and any halt
+    /// Show the backlog, the parked rows, the delayed events, the lease and any halt
     Status(OnOutbox<status::Status>),
+    /// List the events that wait for their time
+    Delayed(OnOutbox<delayed::Delayed>),
     /// List the rows that are set aside because they cannot be published
     Parked(OnOutbox<parked::Parked>),
     /// Put parked rows back, to be published in their old order
@@ -41,6 +44,7 @@ impl Command {
             Self::Migrate(command) => command.run().await,
             Self::Relay(command) => command.run().await,
             Self::Status(command) => command.run().await,
+            Self::Delayed(command) => command.run().await,
             Self::Parked(command) => command.run().await,
             Self::Release(command) => command.run().await,
             Self::Discard(command) => command.run().await,

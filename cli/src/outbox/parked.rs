@@ -9,11 +9,11 @@ use crate::{diagnostics, output};
 
 #[derive(Args)]
 pub struct Parked {
-    /// The most rows to list, oldest first
+    /// The most rows to list, by their ids
     #[arg(long, value_name = "ROWS", default_value_t = 100, value_parser = value_parser!(u32).range(1..=100_000))]
     limit: u32,
     /// Start after the row with this id
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", allow_negative_numbers = true)]
     after: Option<i64>,
     /// Print one JSON array
     #[arg(long)]

@@ -10,6 +10,7 @@ use crate::output;
 #[group(required = true, multiple = false)]
 pub struct Release {
     /// A parked row, which takes the others of its topic and key with it
+    #[arg(allow_negative_numbers = true)]
     id: Option<i64>,
     /// Every parked row
     #[arg(long)]

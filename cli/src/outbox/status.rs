@@ -24,6 +24,8 @@ impl OutboxCommand for Status {
                 "backlog": status.backlog,
                 "oldest_age_seconds": status.oldest_age.as_ref().map(Duration::as_secs_f64),
                 "parked": status.parked,
+                "delayed": status.delayed,
+                "next_due_in_seconds": status.next_due_in.as_ref().map(Duration::as_secs_f64),
                 "lease_left_seconds": status.lease_left.as_ref().map(Duration::as_secs_f64),
                 "halt": status.halt,
                 "remedy": status.remedy,
@@ -34,10 +36,12 @@ impl OutboxCommand for Status {
         let rounded = |time: Duration| humantime::format_duration(Duration::from_secs(time.as_secs()));
         let oldest = status.oldest_age.map(|age| format!("{} old", rounded(age)));
         let lease = status.lease_left.map(|left| format!("held for {} more", rounded(left)));
+        let next = status.next_due_in.map(|wait| format!(", the next due in {}", rounded(wait)));
         output::table([
             ["Backlog", &output::count(status.backlog, "row")],
             ["Oldest row", oldest.as_deref().unwrap_or("none")],
             ["Parked", &output::count(status.parked, "row")],
+            ["Delayed", &(output::count(status.delayed, "event") + &next.unwrap_or_default())],
             ["Lease", lease.as_deref().unwrap_or("free: no relay is active")],
             ["Halt", status.halt.as_deref().unwrap_or("none")],
             ["Relay id", &status.relay_id],

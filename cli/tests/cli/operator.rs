@@ -63,6 +63,30 @@ async fn a_parked_row_is_discarded_and_its_successors_released_in_order() {
 }
 
 #[tokio::test]
+async fn delayed_events_are_shown_and_one_that_is_parked_is_released_by_its_id() {
+    let site = Site::with_outbox().await;
+    site.sql(
+        "INSERT INTO semel_outbox_delayed (topic, record_key, record_value, due_at_ms) VALUES \
+         ('orders', 'b', '3', 4102444800000), ('orders', 'a', '2', 4070908800000), ('refunds', 'a', '1', 1e12)",
+    )
+    .await;
+    let relay = site.relay("").await;
+    wait_for("parking", async || (relay.metric("parked_rows").await == Some(1.0)).then_some(())).await;
+
+    assert_eq!(relay.metric("delayed_events").await, Some(2.0));
+    assert!(site.run("status").await.success().contains("2 events, the next due in "));
+    assert_eq!(site.run("delayed --json").await.json()[1]["due_at_ms"], 4_102_444_800_000_i64);
+    let first = site.run("delayed --limit 1").await;
+    assert!(first.success().contains("2099-01-01T00:00:00Z") && first.stderr.contains("More"), "{first:?}");
+
+    site.cluster.create_topic("refunds", 1);
+    let id = site.run("parked --json").await.json()[0]["id"].to_string();
+    assert!(site.run(&format!("discard {id}")).await.success().contains("refunds"));
+    assert_eq!(site.run(&format!("release {id}")).await.success(), "Released 1 row.\n");
+    assert_eq!(site.published("refunds", 1).await, ["1"]);
+}
+
+#[tokio::test]
 async fn rows_for_a_missing_topic_are_released_once_it_exists() {
     let site = Site::with_outbox().await;
     site.insert("('refunds', 'a', '1'), ('refunds', NULL, '2')").await;

@@ -15,7 +15,7 @@ use super::operator::{GroupView, PartitionView, has_members, rejected};
 use super::receipts::Receipt;
 use super::stored::Stored;
 use super::{Inbox, check_offset};
-use crate::sql::Database;
+use crate::sql::Backend;
 use crate::sql::schema::LETTERS;
 
 /// What [`Inbox::execute`] does to a group. Each is a `semel inbox` command.
@@ -66,7 +66,7 @@ struct Plan {
     offsets: BTreeMap<TopicPartition, StoredOffset>,
 }
 
-impl<DB: Database> Inbox<DB> {
+impl<DB: Backend> Inbox<DB> {
     /// What [`execute`](Self::execute) would change now. It refuses the same mistakes, and only reports members that
     /// are in the way.
     ///
@@ -101,7 +101,7 @@ impl<DB: Database> Inbox<DB> {
         Ok(changes)
     }
 
-    async fn plan(&self, group: &GroupView<DB>, action: &InboxAction) -> Result<Plan, Error> {
+    async fn plan(&self, group: &GroupView, action: &InboxAction) -> Result<Plan, Error> {
         let mut plan = Plan::default();
         match action {
             InboxAction::Skip(partition, offset)
@@ -165,12 +165,7 @@ impl Plan {
         });
     }
 
-    async fn skip<DB: Database>(
-        &mut self,
-        group: &GroupView<DB>,
-        view: &PartitionView,
-        offset: i64,
-    ) -> Result<(), Error> {
+    async fn skip(&mut self, group: &GroupView, view: &PartitionView, offset: i64) -> Result<(), Error> {
         let (receipts, partition, floor) = (&group.receipts, &view.log.partition, view.stored.floor.offset);
         let at_offset = format!("record_offset = {offset}");
         if receipts.count(LETTERS, partition, &at_offset).await? > 0 {
@@ -199,12 +194,7 @@ impl Plan {
         Ok(())
     }
 
-    async fn skip_to<DB: Database>(
-        &mut self,
-        group: &GroupView<DB>,
-        view: &PartitionView,
-        to: i64,
-    ) -> Result<(), Error> {
+    async fn skip_to(&mut self, group: &GroupView, view: &PartitionView, to: i64) -> Result<(), Error> {
         refuse_halt(group, view, view.log_halt.as_ref())?;
         let floor = view.stored.floor.offset;
         if let Some(floor) = floor.filter(|floor| *floor >= to && view.group_halt.is_none()) {
@@ -227,12 +217,7 @@ impl Plan {
         Ok(())
     }
 
-    async fn rewind<DB: Database>(
-        &mut self,
-        group: &GroupView<DB>,
-        view: &PartitionView,
-        to: i64,
-    ) -> Result<(), Error> {
+    async fn rewind(&mut self, group: &GroupView, view: &PartitionView, to: i64) -> Result<(), Error> {
         let (receipts, partition, floor) = (&group.receipts, &view.log.partition, view.stored.floor.offset);
         // Records from here on are gone, so those that have their offsets now are applied for the first time.
         let (mut lost_from, mut keep_epochs_after) = (view.end, None);
@@ -269,7 +254,7 @@ impl Plan {
         Ok(())
     }
 
-    async fn accept_mirror<DB: Database>(&mut self, group: &GroupView<DB>) -> Result<(), Error> {
+    async fn accept_mirror(&mut self, group: &GroupView) -> Result<(), Error> {
         for partition in group.partitions() {
             let Some(view) = group.partition_if_present(&partition).await? else { continue };
             if !matches!(view.halt(), Some(Halt::Mirror | Halt::RecreatedOrMirror)) {
@@ -300,7 +285,7 @@ impl Plan {
         Ok(())
     }
 
-    async fn take_over<DB: Database>(&mut self, group: &GroupView<DB>) -> Result<(), Error> {
+    async fn take_over(&mut self, group: &GroupView) -> Result<(), Error> {
         for (partition, &StoredOffset { offset, leader_epoch, .. }) in &group.offsets {
             let Some(view) = group.partition_if_present(partition).await? else { continue };
             if matches!(
@@ -321,7 +306,7 @@ impl Plan {
         Ok(())
     }
 
-    async fn rename<DB: Database>(&mut self, group: &GroupView<DB>) -> Result<(), Error> {
+    async fn rename(&mut self, group: &GroupView) -> Result<(), Error> {
         let receipts = &group.receipts;
         for partition in group.partitions().iter().filter(|partition| group.floors.contains(partition)) {
             self.add_unmoved(partition, &Stored::read(receipts, partition).await?);
@@ -368,7 +353,7 @@ async fn floor_at(view: &PartitionView, offset: i64) -> Result<Floor, Error> {
     Ok(floor)
 }
 
-fn refuse_halt<DB: Database>(group: &GroupView<DB>, view: &PartitionView, halt: Option<&Halt>) -> Result<(), Error> {
+fn refuse_halt(group: &GroupView, view: &PartitionView, halt: Option<&Halt>) -> Result<(), Error> {
     let Some(halt) = halt else { return Ok(()) };
     let cause = halt.error(&group.receipts, &view.log.partition);
     Err(cause.becomes(ErrorKind::Rejected, "that is not the way to end this halt"))

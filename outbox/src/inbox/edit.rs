@@ -8,8 +8,8 @@ use semel_protocol::LeaderEpoch;
 use super::floor::Floor;
 use super::receipts::{OF_PARTITION, Receipt, Receipts};
 use super::set_aside;
+use crate::sql::Sql;
 use crate::sql::schema::{FLOORS, LETTERS, SEEN_IDS, SET_ASIDE};
-use crate::sql::{Database, Sql};
 
 pub(super) enum Edit {
     /// Gives one record a receipt. That is safe while the group runs.
@@ -35,10 +35,7 @@ pub(super) enum Edit {
 }
 
 /// Makes the edits in one transaction.
-pub(super) async fn apply<DB: Database>(
-    receipts: &Receipts<DB>,
-    edits: Vec<(TopicPartition, Edit)>,
-) -> Result<(), Error> {
+pub(super) async fn apply(receipts: &Receipts, edits: Vec<(TopicPartition, Edit)>) -> Result<(), Error> {
     let mut session = receipts.begin().await?;
     for (partition, edit) in edits {
         apply_one(receipts, session.sql(), &partition, edit).await.map_err(|error| error.at(&partition))?;
@@ -46,8 +43,8 @@ pub(super) async fn apply<DB: Database>(
     receipts.commit(session).await
 }
 
-async fn apply_one<DB: Database>(
-    receipts: &Receipts<DB>,
+async fn apply_one(
+    receipts: &Receipts,
     sql: &mut dyn Sql,
     partition: &TopicPartition,
     edit: Edit,
@@ -59,7 +56,7 @@ async fn apply_one<DB: Database>(
     let floor = match edit {
         Edit::Skip(receipt) => {
             // In this order, as for a handler: a floor that was read first could rise, and its receipts go.
-            let is_new = receipts.in_time(receipts.insert(sql, partition, receipt, 0)).await?;
+            let is_new = receipts.in_time(receipts.insert(sql, partition, &[receipt], 0)).await? > 0;
             let mut floor = receipts.in_time(Floor::lock(receipts, sql, partition)).await?;
             if !is_new || Some(receipt.offset) < floor.offset {
                 return Err(finished_already(receipt.offset));
@@ -119,7 +116,7 @@ pub(super) fn finished_already(offset: i64) -> Error {
 }
 
 /// Gives all of the group's rows to the group `to`.
-pub(super) async fn rename_group<DB: Database>(receipts: &Receipts<DB>, to: &str) -> Result<(), Error> {
+pub(super) async fn rename_group(receipts: &Receipts, to: &str) -> Result<(), Error> {
     let (mut session, params) = (receipts.begin().await?, [to.into(), receipts.group.as_str().into()]);
     for suffix in [FLOORS, "", LETTERS, SET_ASIDE, SEEN_IDS] {
         let update = format!("UPDATE {} SET group_id = ? WHERE group_id = ?", receipts.name.table(suffix));

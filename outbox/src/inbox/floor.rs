@@ -6,7 +6,7 @@ use semel_protocol::LeaderEpoch;
 use super::log::Log;
 use super::receipts::{OF_PARTITION, Receipt, Receipts, literal, read_epoch, stored_epoch};
 use crate::sql::schema::FLOORS;
-use crate::sql::{Cells, Database, Param, Sql};
+use crate::sql::{Cells, Param, Sql, SqlResult};
 
 /// A release of schema version 1 moves `floor_offset` and leaves the later columns as they were. So those from
 /// `leader_epoch` on count only while `described_floor` equals `floor_offset`.
@@ -83,35 +83,22 @@ impl Floor {
         }
     }
 
-    pub async fn read<DB: Database>(
-        receipts: &Receipts<DB>,
-        sql: &mut dyn Sql,
-        partition: &TopicPartition,
-    ) -> sqlx::Result<Option<Self>> {
+    pub async fn read(receipts: &Receipts, sql: &mut dyn Sql, partition: &TopicPartition) -> SqlResult<Option<Self>> {
         Self::select(receipts, sql, partition, "").await
     }
 
     /// Reads the row for a change, and creates it if need be.
-    pub async fn lock<DB: Database>(
-        receipts: &Receipts<DB>,
-        sql: &mut dyn Sql,
-        partition: &TopicPartition,
-    ) -> sqlx::Result<Self> {
-        if let Some(floor) = Self::select(receipts, sql, partition, DB::DIALECT.for_update()).await? {
+    pub async fn lock(receipts: &Receipts, sql: &mut dyn Sql, partition: &TopicPartition) -> SqlResult<Self> {
+        if let Some(floor) = Self::select(receipts, sql, partition, receipts.name.dialect().for_update()).await? {
             return Ok(floor);
         }
         let row = format!("{} (group_id, topic, record_partition) VALUES (?, ?, ?)", receipts.name.table(FLOORS));
-        sql.execute(DB::DIALECT.insert_if_absent(&row), &receipts.params(partition)).await?;
-        Ok(Self::select(receipts, sql, partition, DB::DIALECT.for_update()).await?.unwrap_or_default())
+        sql.execute(sql.dialect().insert_if_absent(&row), &receipts.params(partition)).await?;
+        Ok(Self::select(receipts, sql, partition, receipts.name.dialect().for_update()).await?.unwrap_or_default())
     }
 
     /// Replaces a row that this transaction has [locked](Self::lock).
-    pub async fn write<DB: Database>(
-        &self,
-        receipts: &Receipts<DB>,
-        sql: &mut dyn Sql,
-        partition: &TopicPartition,
-    ) -> sqlx::Result<()> {
+    pub async fn write(&self, receipts: &Receipts, sql: &mut dyn Sql, partition: &TopicPartition) -> SqlResult<()> {
         let integers = [
             ("floor_offset", self.offset),
             ("overrules_group", self.overrules_group.then_some(1)),
@@ -129,17 +116,17 @@ impl Floor {
         sql.execute(update, &[&ids[..], &receipts.params(partition)].concat()).await.map(drop)
     }
 
-    async fn select<DB: Database>(
-        receipts: &Receipts<DB>,
+    async fn select(
+        receipts: &Receipts,
         sql: &mut dyn Sql,
         partition: &TopicPartition,
         locking: &str,
-    ) -> sqlx::Result<Option<Self>> {
+    ) -> SqlResult<Option<Self>> {
         let query = format!("SELECT {COLUMNS} FROM {} WHERE {OF_PARTITION}{locking}", receipts.name.table(FLOORS));
         Ok(sql.fetch(query, &receipts.params(partition), Self::of_row).await?.pop())
     }
 
-    fn of_row(cells: &dyn Cells) -> sqlx::Result<Self> {
+    fn of_row(cells: &dyn Cells) -> SqlResult<Self> {
         let mut floor = Self {
             offset: cells.maybe_integer(0)?,
             topic_id: cells.maybe_text(1)?,

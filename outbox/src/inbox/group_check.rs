@@ -14,7 +14,6 @@ use super::halt::Halt;
 use super::log::Log;
 use super::receipts::{Receipts, read_partition};
 use super::stored::Stored;
-use crate::sql::Database;
 use crate::sql::schema::FLOORS;
 
 const FIRST_LOOK: Duration = Duration::from_secs(1);
@@ -128,8 +127,8 @@ fn inbox_of(commit: &RunnerCommit) -> Option<u64> {
 
 /// Gives the halt that is due if an inbox on another database has committed any of the group's offsets. Two inboxes that
 /// share a group's partitions would each miss the other's records, and never load the other's offsets.
-pub(super) async fn find_other_database<DB: Database>(
-    receipts: &Receipts<DB>,
+pub(super) async fn find_other_database(
+    receipts: &Receipts,
     client: &Client,
     database: u64,
 ) -> Result<Option<Error>, Error> {
@@ -152,7 +151,7 @@ pub(super) async fn find_other_database<DB: Database>(
 }
 
 /// Ends once [`find_other_database`] finds one. Inboxes that start together see each other only after their first commits.
-pub(super) async fn watch_for_other_database<DB: Database>(receipts: &Receipts<DB>, client: &Client) -> Error {
+pub(super) async fn watch_for_other_database(receipts: &Receipts, client: &Client) -> Error {
     let mut pause = FIRST_LOOK;
     loop {
         sleep(pause).await;

@@ -10,7 +10,6 @@ use semel_protocol::LeaderEpoch;
 use semel_runner::internal::Remedies;
 
 use super::receipts::Receipts;
-use crate::sql::Database;
 use crate::sql::schema::Schema;
 
 /// None of these is stored. Each is found again at every start, until its cause is gone.
@@ -75,7 +74,7 @@ impl Halt {
     }
 
     /// The remedy to take by default comes first.
-    pub fn error<DB: Database>(&self, receipts: &Receipts<DB>, partition: &TopicPartition) -> Error {
+    pub fn error(&self, receipts: &Receipts, partition: &TopicPartition) -> Error {
         let rewind = |offset: &dyn Display| command_at(receipts, "rewind", partition, offset);
         let skip_to = |offset: &i64| command_at(receipts, "skip --before", partition, offset);
         let (accept_mirror, take_over) = (command(receipts, "accept-mirror", ""), command(receipts, "take-over", ""));
@@ -149,14 +148,14 @@ impl Halt {
 }
 
 /// A command for the whole group, in backticks.
-pub(super) fn command<DB: Database>(receipts: &Receipts<DB>, subcommand: &str, flags: &str) -> String {
+pub(super) fn command(receipts: &Receipts, subcommand: &str, flags: &str) -> String {
     let (command, group) = (Schema::Inbox.command(subcommand, &receipts.name), shell_word(&receipts.group));
     format!("`{command} -G {group}{flags} --execute`")
 }
 
 /// A command for one partition, in backticks.
-pub(super) fn command_at<DB: Database>(
-    receipts: &Receipts<DB>,
+pub(super) fn command_at(
+    receipts: &Receipts,
     subcommand: &str,
     partition: &TopicPartition,
     offset: impl Display,
@@ -166,9 +165,9 @@ pub(super) fn command_at<DB: Database>(
 }
 
 /// The commands for the halts that the runner finds by itself.
-pub(super) struct InboxRemedies<DB: Database>(pub Arc<Receipts<DB>>);
+pub(super) struct InboxRemedies(pub Arc<Receipts>);
 
-impl<DB: Database> Remedies for InboxRemedies<DB> {
+impl Remedies for InboxRemedies {
     fn skip(&self, partition: &TopicPartition, offset: Offset) -> String {
         command_at(&self.0, "skip", partition, offset)
     }
@@ -190,7 +189,7 @@ impl<DB: Database> Remedies for InboxRemedies<DB> {
     }
 }
 
-impl<DB: Database> fmt::Debug for InboxRemedies<DB> {
+impl fmt::Debug for InboxRemedies {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("InboxRemedies").field(&self.0.group).finish()
     }

@@ -1,43 +1,76 @@
 //! The `id` headers that a group has seen.
 
+use std::collections::BTreeSet;
+use std::iter::repeat_n;
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
 use super::receipts::Receipts;
 use crate::sql::schema::SEEN_IDS;
-use crate::sql::{Database, Dialect, Sql};
+use crate::sql::{Dialect, Param, Sql, SqlResult, join};
 
+const IDS_PER_INSERT: usize = 1000;
 const IDS_PER_DELETE: usize = 5000;
 
-/// Returns `false` if the id has been seen before.
-pub(super) async fn note<DB: Database>(receipts: &Receipts<DB>, sql: &mut dyn Sql, id: &[u8]) -> sqlx::Result<bool> {
-    let hash: String = Sha256::digest(id).iter().map(|byte| format!("{byte:02x}")).collect();
-    let (table, now) = (receipts.name.table(SEEN_IDS), DB::DIALECT.now());
-    let insert = DB::DIALECT.insert_if_absent(&format!("{table} (group_id, id_hash, seen_at) VALUES (?, ?, {now})"));
-    Ok(sql.execute(insert, &[receipts.group.as_str().into(), hash.as_str().into()]).await? > 0)
+/// An id as it is stored.
+pub(super) fn hash(id: &[u8]) -> String {
+    hex::encode(Sha256::digest(id))
+}
+
+/// Stores `hashes`, and returns those that had not been seen. It gives `None` if another transaction has stored some of
+/// them meanwhile, since MySQL cannot say which.
+pub(super) async fn note(
+    receipts: &Receipts,
+    sql: &mut dyn Sql,
+    hashes: BTreeSet<String>,
+) -> SqlResult<Option<BTreeSet<String>>> {
+    let (dialect, table, group) = (sql.dialect(), receipts.name.table(SEEN_IDS), receipts.group.as_str().into());
+    let mut unseen = BTreeSet::new();
+    // In order, so that two batches cannot deadlock.
+    for chunk in Vec::from_iter(hashes).chunks(IDS_PER_INSERT) {
+        let mut new = BTreeSet::from_iter(chunk.iter().cloned());
+        if chunk.len() > 1 {
+            let list = join(repeat_n('?', chunk.len()));
+            let query = format!(
+                "SELECT id_hash FROM {table} WHERE group_id = ? AND id_hash IN ({list}) LIMIT {IDS_PER_INSERT}"
+            );
+            let params = Vec::from_iter([group].into_iter().chain(chunk.iter().map(|hash| Param::Text(Some(hash)))));
+            for seen in sql.fetch(query, &params, |cells| cells.text(0)).await? {
+                new.remove(&seen);
+            }
+        }
+        if new.is_empty() {
+            continue;
+        }
+        let rows = join(repeat_n(format!("(?, ?, {})", dialect.now()), new.len()));
+        let insert = dialect.insert_if_absent(&format!("{table} (group_id, id_hash, seen_at) VALUES {rows}"));
+        let params = Vec::from_iter(new.iter().flat_map(|hash| [group, Param::Text(Some(hash))]));
+        match sql.execute(insert, &params).await? {
+            0 => {}
+            inserted if inserted == new.len() as u64 => unseen.append(&mut new),
+            _ => return Ok(None),
+        }
+    }
+    Ok(Some(unseen))
 }
 
 /// Deletes some of the ids that have outlived `retention`, and returns whether there may be more.
-pub(super) async fn forget_some<DB: Database>(
-    receipts: &Receipts<DB>,
-    sql: &mut dyn Sql,
-    retention: Duration,
-) -> sqlx::Result<bool> {
+pub(super) async fn forget_some(receipts: &Receipts, sql: &mut dyn Sql, retention: Duration) -> SqlResult<bool> {
     let (table, group) = (receipts.name.table(SEEN_IDS), receipts.group.as_str().into());
-    let now = sql.integer(format!("SELECT {}", DB::DIALECT.now()), &[]).await?.unwrap_or_default();
+    let now = sql.integer(format!("SELECT {}", sql.dialect().now()), &[]).await?.unwrap_or_default();
     let before = now.saturating_sub(retention.as_millis().try_into().unwrap_or(i64::MAX));
     let is_old = format!("group_id = ? AND seen_at < {before}");
     let oldest = format!("SELECT id_hash FROM {table} WHERE {is_old} ORDER BY seen_at LIMIT {IDS_PER_DELETE}");
-    if DB::DIALECT != Dialect::MySql {
+    if sql.dialect() != Dialect::MySql {
         let delete = format!("DELETE FROM {table} WHERE group_id = ? AND id_hash IN ({oldest})");
         return Ok(sql.execute(delete, &[group, group]).await? == IDS_PER_DELETE as u64);
     }
     // Deleting a range would wait for the id that a running handler holds.
     let hashes = sql.fetch(oldest, &[group], |cells| cells.text(0)).await?;
     let delete = format!(
-        "DELETE target FROM JSON_TABLE(?, '$[*]' COLUMNS (wanted CHAR(64) PATH '$')) listed STRAIGHT_JOIN {table} target \
-         FORCE INDEX (PRIMARY) ON target.id_hash = CAST(listed.wanted AS BINARY) WHERE {is_old}"
+        "DELETE {table} FROM JSON_TABLE(?, '$[*]' COLUMNS (wanted CHAR(64) PATH '$')) semel_listed STRAIGHT_JOIN {table} \
+         FORCE INDEX (PRIMARY) ON id_hash = CAST(wanted AS BINARY) WHERE {is_old}"
     );
     let list = serde_json::to_string(&hashes).expect("strings always serialise");
     Ok(sql.execute(delete, &[list.as_str().into(), group]).await? == IDS_PER_DELETE as u64)

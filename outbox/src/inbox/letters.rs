@@ -21,12 +21,12 @@ use super::receipts::{OF_PARTITION, Receipt, Receipts};
 use super::set_aside;
 use crate::headers;
 use crate::sql::schema::LETTERS;
-use crate::sql::{Cells, Database, Param, Sql};
+use crate::sql::{Cells, Param, Sql, SqlResult};
 
 const LETTERS_PER_READ: usize = 32;
 
-pub(super) struct Letters<DB: Database> {
-    receipts: Arc<Receipts<DB>>,
+pub(super) struct Letters {
+    receipts: Arc<Receipts>,
     client: Client,
     /// It is started only when there is a letter.
     producer: OnceCell<Producer>,
@@ -39,8 +39,8 @@ struct Letter {
     record: Result<Record<'static>, String>,
 }
 
-impl<DB: Database> Letters<DB> {
-    pub fn new(receipts: Arc<Receipts<DB>>, client: Client) -> Self {
+impl Letters {
+    pub fn new(receipts: Arc<Receipts>, client: Client) -> Self {
         Self { receipts, client, producer: OnceCell::new(), waiting: Mutex::default() }
     }
 
@@ -76,7 +76,7 @@ impl<DB: Database> Letters<DB> {
         self.receipts.commit(session).await?;
         // If a failover loses a letter before it is published, the floor must not pass its record.
         for output in outputs {
-            self.receipts.witness.lock().note_receipt(output.partition(), output.offset().0);
+            self.receipts.witness.lock().note_receipts(output.partition(), [output.offset().0]);
         }
         batch.retain_outputs(|_| false);
         Ok(())
@@ -89,10 +89,10 @@ impl<DB: Database> Letters<DB> {
         partition: &TopicPartition,
         receipt: Receipt,
         letter: &Record<'_>,
-    ) -> sqlx::Result<()> {
+    ) -> SqlResult<()> {
         let receipts = &*self.receipts;
         // In this order: a floor that was read first could rise, and its receipts go, before the insert.
-        if !receipts.insert(sql, partition, receipt, 0).await?
+        if receipts.insert(sql, partition, &[receipt], 0).await? == 0
             || Floor::read(receipts, sql, partition).await?.is_some_and(|floor| Some(receipt.offset) < floor.offset)
         {
             return Ok(());
@@ -117,7 +117,7 @@ impl<DB: Database> Letters<DB> {
             Param::Text(headers.as_deref()),
         ];
         let params = [&receipts.params(partition)[..], &fields].concat();
-        sql.execute(DB::DIALECT.insert_if_absent(&row), &params).await.map(drop)
+        sql.execute(sql.dialect().insert_if_absent(&row), &params).await.map(drop)
     }
 
     /// Publishes the stored letters, and deletes each once Kafka has it.
@@ -191,7 +191,7 @@ impl<DB: Database> Letters<DB> {
             return Ok(());
         }
         let (receipts, table) = (&self.receipts, self.receipts.name.table(LETTERS));
-        let delete = DB::DIALECT.delete_listed(&table, "record_offset", offsets.into_iter(), OF_PARTITION);
+        let delete = receipts.name.dialect().delete_listed(&table, "record_offset", offsets.into_iter(), OF_PARTITION);
         let mut session = receipts.begin().await?;
         receipts.in_time(session.sql().execute(delete, &receipts.params(partition))).await?;
         receipts.commit(session).await
@@ -203,8 +203,8 @@ fn original_timestamp(letter: &Record<'_>) -> Option<i64> {
     value.as_bytes()?.try_into().ok().map(i64::from_be_bytes)
 }
 
-fn read_letter(cells: &dyn Cells) -> sqlx::Result<Letter> {
-    let owned = |column| Ok::<_, sqlx::Error>(cells.maybe_bytes(column)?.map(<[u8]>::to_vec));
+fn read_letter(cells: &dyn Cells) -> SqlResult<Letter> {
+    let owned = |column| cells.maybe_bytes(column).map(|bytes| bytes.map(Vec::from));
     let record = Record::to(cells.text(1)?).key(owned(2)?).value(owned(3)?);
     let headers = cells.maybe_text(4)?.map_or(Ok(Vec::new()), |json| headers::decode(json.as_bytes()));
     let record =

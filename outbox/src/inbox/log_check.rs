@@ -14,7 +14,6 @@ use super::halt::Halt;
 use super::log::{EpochEnd, Log, Logs};
 use super::receipts::Receipts;
 use super::stored::{Span, Stored};
-use crate::sql::Database;
 
 /// How long a check of a topic without an id covers the records that its log had then.
 const CHECK_LASTS: Duration = Duration::from_secs(1);
@@ -117,8 +116,8 @@ async fn divergence(log: &Log, span: Span, end: EpochEnd) -> Result<Option<i64>,
 }
 
 /// Checks logs while the inbox runs. Without a topic id, its consumer would read on in a topic that was created again.
-pub(super) struct LogWatch<DB: Database> {
-    receipts: Arc<Receipts<DB>>,
+pub(super) struct LogWatch {
+    receipts: Arc<Receipts>,
     pub logs: Logs,
     /// The partitions that have no topic id. Their handlers take turns, so that one check serves them all.
     without_id: Mutex<BTreeMap<TopicPartition, Arc<tokio::sync::Mutex<Option<Checked>>>>>,
@@ -130,8 +129,8 @@ struct Checked {
     at: Instant,
 }
 
-impl<DB: Database> LogWatch<DB> {
-    pub fn new(receipts: Arc<Receipts<DB>>, logs: Logs) -> Self {
+impl LogWatch {
+    pub fn new(receipts: Arc<Receipts>, logs: Logs) -> Self {
         Self { receipts, logs, without_id: Mutex::default() }
     }
 

@@ -1,6 +1,7 @@
 //! The runner that keeps its progress in the handler's own SQL transactions.
 
 mod action;
+mod earlier;
 mod edit;
 mod floor;
 mod group_check;
@@ -11,14 +12,17 @@ mod log;
 mod log_check;
 mod operator;
 mod origin;
+mod pruning;
 mod receipts;
 mod reception;
 mod set_aside;
+mod standing;
 mod store;
 mod stored;
 mod witness;
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,11 +30,10 @@ use futures::future::BoxFuture;
 use semel_client::internal::{check_duration, cluster};
 use semel_client::{Error, Offset, TopicPartition};
 use semel_consumer::internal::{GroupSource, standing_of};
-use semel_consumer::{Consumer, Failure, Message};
+use semel_consumer::{Batch, Consumer, Failure, Message};
 use semel_protocol::LeaderEpoch;
-use semel_runner::internal::{Runner, RunnerSettings, halt_runner};
+use semel_runner::internal::{Runner, RunnerSettings, batch_of, halt_runner};
 use semel_runner::runner_methods;
-use sqlx::Pool;
 use tokio::sync::Notify;
 
 pub use self::action::{InboxAction, InboxChange};
@@ -41,16 +44,18 @@ use self::log::Logs;
 use self::log_check::LogWatch;
 pub use self::operator::InboxPartition;
 use self::receipts::Receipts;
-use self::reception::Reception;
+use self::reception::{Handler, Reception};
 use self::store::FloorStore;
 use crate::error::misconfigured;
 use crate::outbox::Outbox;
 use crate::sql::schema::Schema;
-use crate::sql::{Database, Dialect, TableName};
+use crate::sql::{Backend, Connections, Dialect, SqlPool, TableName};
 
 const DEFAULT_TABLE: &str = "semel_inbox";
 /// What MySQL's key has room for.
 const LONGEST_GROUP: usize = 255;
+/// One failure may be a deadlock. An outage of the database does not count, so a second is probably one record's fault.
+const HALVE_BATCHES_AFTER: u32 = 2;
 
 /// Applies each record to a database exactly once, in parallel, and in order within each key.
 ///
@@ -61,9 +66,9 @@ const LONGEST_GROUP: usize = 255;
 ///
 /// ```no_run
 /// # use semel_consumer::Consumer;
-/// # use semel_outbox::{Database, Inbox};
-/// # async fn book<C>(_: &mut C, _: Option<&[u8]>) -> sqlx::Result<()> { Ok(()) }
-/// # async fn example(pool: sqlx::Pool<impl Database>, client: semel_client::Client, shutdown: impl Future) -> Result<(), semel_client::Error> {
+/// # use semel_outbox::{Driver, Inbox};
+/// # async fn book<C>(_: &mut C, _: Option<&[u8]>) -> std::io::Result<()> { Ok(()) }
+/// # async fn example(pool: impl Driver, client: semel_client::Client, shutdown: impl Future) -> Result<(), semel_client::Error> {
 /// let consumer = Consumer::builder(&client).group("ledger").subscribe(["invoices"]).build().await?;
 /// let inbox = Inbox::new(pool);
 /// inbox.migrate().await?;
@@ -71,28 +76,32 @@ const LONGEST_GROUP: usize = 255;
 /// # }
 /// ```
 #[must_use = "an inbox does nothing until it runs"]
-pub struct Inbox<DB: Database> {
-    pool: Pool<DB>,
+pub struct Inbox<DB: Backend> {
+    pool: Connections,
     name: Arc<TableName>,
     idle_timeout: Duration,
     id_retention: Option<Duration>,
     doorbells: Vec<Arc<Notify>>,
     runner: Runner,
+    backend: PhantomData<fn() -> DB>,
 }
 
-impl<DB: Database> Inbox<DB> {
-    /// The inbox in the table `semel_inbox`, which several groups can share.
+impl<DB: Backend> Inbox<DB> {
+    /// The inbox in the table `semel_inbox`, which several groups can share. `pool` is one of sqlx, or a
+    /// [`Driver`](crate::Driver).
     ///
     /// Its concurrency stays below the size of `pool`, so that one connection is left for its own use. On SQLite, which
     /// has one writer at a time, it is 1.
-    pub fn new(pool: Pool<DB>) -> Self {
+    pub fn new(pool: impl SqlPool<DB>) -> Self {
         Self::with_table(pool, DEFAULT_TABLE).expect("the default name is valid")
     }
 
-    /// The inbox in `table` or `schema.table`, whose letter case is kept. Its other tables' names begin with that one.
-    pub fn with_table(pool: Pool<DB>, table: &str) -> Result<Self, Error> {
-        let name = Arc::new(TableName::parse(DB::DIALECT, table)?);
-        let runner = Runner::new(RunnerSettings::committing_every(Duration::from_secs(1)));
+    /// The inbox in `table` or `schema.table`, as for [`Outbox::with_table`].
+    pub fn with_table(pool: impl SqlPool<DB>, table: &str) -> Result<Self, Error> {
+        let pool = pool.into_connections();
+        let name = Arc::new(TableName::parse(pool.dialect(), table)?);
+        let settings = RunnerSettings::committing_every(Duration::from_secs(1));
+        let runner = Runner::new(RunnerSettings { halve_batches_after: Some(HALVE_BATCHES_AFTER), ..settings });
         Ok(Self {
             pool,
             name,
@@ -100,10 +109,11 @@ impl<DB: Database> Inbox<DB> {
             id_retention: None,
             doorbells: Vec::new(),
             runner,
+            backend: PhantomData,
         })
     }
 
-    runner_methods!();
+    runner_methods!(with batches);
 
     /// How long PostgreSQL or MySQL lets one of the inbox's transactions go without a statement before it ends it.
     /// Whoever takes over from a frozen or vanished instance waits this long for its locks, and a handler that waits
@@ -135,12 +145,12 @@ impl<DB: Database> Inbox<DB> {
 
     /// What [`migrate`](Self::migrate) runs, for a migration tool of your own.
     pub fn schema_sql(&self) -> String {
-        Schema::Inbox.statements(DB::DIALECT, &self.name)
+        Schema::Inbox.statements(self.pool.dialect(), &self.name)
     }
 
     /// The steps that tables of schema `version` lack, for a migration tool of your own.
     pub fn schema_sql_from(&self, version: u32) -> Result<String, Error> {
-        Schema::Inbox.statements_from(DB::DIALECT, &self.name, version)
+        Schema::Inbox.statements_from(self.pool.dialect(), &self.name, version)
     }
 
     /// Makes `group` **apply every record from `offset` on, even again**. Stop its members first. This needs only the
@@ -196,16 +206,42 @@ impl<DB: Database> Inbox<DB> {
     ///
     /// Dropping the future rolls the running handlers' transactions back. No record is lost or applied twice.
     pub async fn run(
-        mut self,
+        self,
         consumer: Consumer,
-        handler: impl for<'a> Fn(Message, &'a mut DB::Connection) -> BoxFuture<'a, Result<(), Failure>>
-        + Send
-        + Sync
-        + 'static,
+        handler: impl for<'a> Fn(Message, &'a mut DB::Sql) -> BoxFuture<'a, Result<(), Failure>> + Send + Sync + 'static,
         shutdown: impl Future,
     ) -> Result<(), Error> {
-        let spare_connections = self.pool.options().get_max_connections().saturating_sub(1) as usize;
-        let most = if DB::DIALECT == Dialect::Sqlite { 1 } else { spare_connections.max(1) };
+        let handler: Handler = Box::new(move |mut messages, sql| handler(messages.swap_remove(0), DB::lend(sql)));
+        self.serve(consumer, handler, Calls::PerRecord, shutdown).await
+    }
+
+    /// Like [`run`](Self::run), with up to [`batch_size`](Self::batch_size) records of one partition in one transaction.
+    ///
+    /// A batch that fails permanently, or fails twice, is halved until the record at fault stands alone. Records that
+    /// are finished or repeats are left out, and the handler never gets an empty batch.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`run`](Self::run).
+    pub async fn run_batches(
+        self,
+        consumer: Consumer,
+        handler: impl for<'a> Fn(Batch, &'a mut DB::Sql) -> BoxFuture<'a, Result<(), Failure>> + Send + Sync + 'static,
+        shutdown: impl Future,
+    ) -> Result<(), Error> {
+        let handler: Handler = Box::new(move |messages, sql| handler(batch_of(messages), DB::lend(sql)));
+        self.serve(consumer, handler, Calls::PerBatch, shutdown).await
+    }
+
+    async fn serve(
+        mut self,
+        consumer: Consumer,
+        handler: Handler,
+        calls: Calls,
+        shutdown: impl Future,
+    ) -> Result<(), Error> {
+        let spare_connections = self.pool.max_connections().saturating_sub(1);
+        let most = if self.pool.dialect() == Dialect::Sqlite { 1 } else { spare_connections.max(1) };
         self.runner.settings.concurrency = self.runner.settings.concurrency.min(most);
 
         let (client, group) = standing_of(&consumer);
@@ -227,10 +263,6 @@ impl<DB: Database> Inbox<DB> {
             deduplicates: self.id_retention.is_some(),
             doorbells: self.doorbells,
         });
-        let receive = move |message| {
-            let reception = reception.clone();
-            async move { reception.receive(message).await }
-        };
         // Beside the store, which is never called while this member has no partitions.
         let shutdown = async move {
             tokio::select! {
@@ -239,7 +271,11 @@ impl<DB: Database> Inbox<DB> {
                 cause = watch_for_other_database(&receipts, &client) => halt_runner(&runner, cause),
             }
         };
-        match self.runner.run_each(parts, receive, shutdown).await {
+        let outcome = match calls {
+            Calls::PerRecord => self.runner.run_each(parts, reception.of_messages(), shutdown).await,
+            Calls::PerBatch => self.runner.run_batches(parts, reception.of_batches(), shutdown).await,
+        };
+        match outcome {
             Ok(()) => Ok(()),
             Err(error) => Err(log_watch.explain(error).await),
         }
@@ -255,24 +291,30 @@ impl<DB: Database> Inbox<DB> {
         check_duration("idle_timeout", self.idle_timeout, shortest)
     }
 
-    fn receipts_of(&self, group: String) -> Receipts<DB> {
+    fn receipts_of(&self, group: String) -> Receipts {
         Receipts {
             pool: self.pool.clone(),
             name: self.name.clone(),
             group,
             idle_timeout: self.idle_timeout,
             witness: Default::default(),
+            earlier: Default::default(),
             database: Default::default(),
         }
     }
+}
+
+/// How often the handler is called.
+enum Calls {
+    PerRecord,
+    PerBatch,
 }
 
 fn check_offset(offset: Offset) -> Result<(), Error> {
     offset.known().map(drop).ok_or_else(|| misconfigured(format!("cannot move to {offset}: offsets start at 0")))
 }
 
-/// Leaves out the pool, whose options hold a password.
-impl<DB: Database> fmt::Debug for Inbox<DB> {
+impl<DB: Backend> fmt::Debug for Inbox<DB> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Inbox")
             .field("table", &format_args!("{}", self.name))

@@ -14,7 +14,7 @@ use super::log::{Log, Logs};
 use super::log_check::check_log;
 use super::receipts::{Receipts, read_partition};
 use super::stored::Stored;
-use crate::sql::Database;
+use crate::sql::Backend;
 use crate::sql::schema::FLOORS;
 
 /// A group's progress in one partition, from [`Inbox::status`].
@@ -37,7 +37,7 @@ pub struct InboxPartition {
     pub halt: Option<String>,
 }
 
-impl<DB: Database> Inbox<DB> {
+impl<DB: Backend> Inbox<DB> {
     /// The groups that have progress in these tables, in order.
     ///
     /// # Cancel safety
@@ -80,8 +80,8 @@ impl<DB: Database> Inbox<DB> {
 }
 
 /// What the database and Kafka have of one group.
-pub(super) struct GroupView<DB: Database> {
-    pub receipts: Receipts<DB>,
+pub(super) struct GroupView {
+    pub receipts: Receipts,
     pub client: Client,
     pub database: u64,
     pub offsets: BTreeMap<TopicPartition, StoredOffset>,
@@ -101,9 +101,9 @@ pub(super) struct PartitionView {
     pub group_halt: Option<Halt>,
 }
 
-impl<DB: Database> GroupView<DB> {
+impl GroupView {
     /// Refuses a group of which neither has anything, since its name is probably mistyped.
-    pub async fn read(inbox: &Inbox<DB>, client: &Client, group: &str) -> Result<Self, Error> {
+    pub async fn read(inbox: &Inbox<impl Backend>, client: &Client, group: &str) -> Result<Self, Error> {
         inbox.check(Some(group))?;
         let receipts = inbox.receipts_of(group.to_owned());
         let database = receipts.database_id().await?;
@@ -204,7 +204,7 @@ impl PartitionView {
     }
 
     /// Also explains a floor outside the log, at which the inbox halts once it fetches.
-    fn explain_halt<DB: Database>(&self, receipts: &Receipts<DB>) -> Option<Error> {
+    fn explain_halt(&self, receipts: &Receipts) -> Option<Error> {
         let partition = &self.log.partition;
         if let Some(halt) = self.halt() {
             return Some(halt.error(receipts, partition));

@@ -5,8 +5,7 @@
 
 use std::fmt;
 
-use semel_client::internal::ErrorExt;
-use semel_client::{Error, ErrorKind};
+use semel_client::Error;
 use semel_consumer::Message;
 use semel_consumer::internal::{SET_ASIDE_AS, redriven_for};
 
@@ -14,7 +13,6 @@ use super::floor::Floor;
 use super::log::Logs;
 use super::receipts::Receipts;
 use super::set_aside;
-use crate::sql::Database;
 
 /// The value of the header: the format version, 1, and then these fields, with a space between each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +36,7 @@ impl Origin {
     }
 
     /// `None` unless `message` is a copy of an earlier record of its partition, which this database had set aside.
-    fn of<DB: Database>(message: &Message, receipts: &Receipts<DB>) -> Option<Self> {
+    fn of(message: &Message, receipts: &Receipts) -> Option<Self> {
         redriven_for(message)?;
         Self::parse(message.header(SET_ASIDE_AS)?).filter(|origin| {
             Some(origin.database) == *receipts.database.lock()
@@ -60,17 +58,14 @@ pub(super) enum Original {
     /// Also for a message that is no copy.
     NotApplied,
     Applied,
+    /// The original is at this offset.
+    Unfinished(i64),
     /// The floor has passed this offset, and retention has deleted it. It was probably applied, but compaction may
     /// have removed it first, or the topic may be a new one.
     Unknown(i64),
 }
 
-/// Fails while the original is unfinished.
-pub(super) async fn find_original<DB: Database>(
-    message: &Message,
-    receipts: &Receipts<DB>,
-    logs: &Logs,
-) -> Result<Original, Error> {
+pub(super) async fn find_original(message: &Message, receipts: &Receipts, logs: &Logs) -> Result<Original, Error> {
     let Some(Origin { offset, timestamp, .. }) = Origin::of(message, receipts) else { return Ok(Original::NotApplied) };
     let partition = message.topic_partition();
     // In this order: a receipt goes only once the floor has passed it, and is written with the row that is read last.
@@ -88,10 +83,7 @@ pub(super) async fn find_original<DB: Database>(
     match log.record_at(offset).await? {
         Some(record) if record.timestamp != Some(timestamp) => Ok(Original::NotApplied),
         Some(_) if is_finished => Ok(Original::Applied),
-        Some(_) => {
-            let waiting = format!("this copy waits for the outcome of its original, at offset {offset}");
-            Err(Error::new(ErrorKind::Unavailable, waiting))
-        }
+        Some(_) => Ok(Original::Unfinished(offset)),
         None if is_finished && offset < log.start().await? => Ok(Original::Unknown(offset)),
         // Compaction has removed it, and the copy is all that is left.
         None => Ok(Original::NotApplied),

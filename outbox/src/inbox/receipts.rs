@@ -1,5 +1,7 @@
 //! One group's receipts, and the transactions in which they are written.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,14 +11,14 @@ use semel_client::{Error, ErrorKind, TopicPartition};
 use semel_consumer::Message;
 use semel_protocol::LeaderEpoch;
 use semel_runner::internal::{MessageExt, Progress};
-use sqlx::Pool;
 use tokio::time::timeout;
 
+use super::earlier::EarlierReceipts;
 use super::set_aside;
 use super::witness::Witness;
 use crate::error::{misconfigured, of_database};
 use crate::sql::schema::{CONTROL, Schema};
-use crate::sql::{Cells, Database, Dialect, Param, Session, Sql, TableName};
+use crate::sql::{Cells, Connections, Dialect, Param, Purpose, Session, Sql, SqlCode, SqlResult, TableName, join};
 
 /// Picks out one group's rows for one partition, with [`Receipts::params`].
 pub(super) const OF_PARTITION: &str = "group_id = ? AND topic = ? AND record_partition = ?";
@@ -28,6 +30,7 @@ const DATABASE_TIMEOUT: Duration = Duration::from_secs(60);
 const IN_FAILED_TRANSACTION: &str = "25P02";
 
 const RECEIPTS_PER_INSERT: usize = 1000;
+pub(super) const RECEIPTS_PER_PAGE: usize = 5000;
 
 /// Says that the record at an offset is finished.
 #[derive(Clone, Copy, Debug)]
@@ -48,8 +51,16 @@ impl Receipt {
     }
 
     /// Reads [`COLUMNS`](Self::COLUMNS).
-    pub fn read(cells: &dyn Cells) -> sqlx::Result<Self> {
+    pub fn read(cells: &dyn Cells) -> SqlResult<Self> {
         Ok(Self { offset: cells.integer(0)?, leader_epoch: read_epoch(cells, 1)?, timestamp: cells.maybe_integer(2)? })
+    }
+
+    /// Whether this record has taken the offset of the one that `stored` was written for. A record of an earlier epoch
+    /// is itself the one that the log has lost.
+    pub fn replaces(self, stored: Self) -> bool {
+        let is_later = stored.leader_epoch.known().is_some_and(|epoch| self.leader_epoch > epoch);
+        let has_other_time = stored.timestamp.is_some() && stored.timestamp != self.timestamp;
+        is_later || (self.leader_epoch == stored.leader_epoch && has_other_time)
     }
 
     fn values(self, attempt: i64) -> String {
@@ -58,7 +69,7 @@ impl Receipt {
     }
 }
 
-pub(super) fn read_epoch(cells: &dyn Cells, column: usize) -> sqlx::Result<LeaderEpoch> {
+pub(super) fn read_epoch(cells: &dyn Cells, column: usize) -> SqlResult<LeaderEpoch> {
     Ok(cells.maybe_integer(column)?.and_then(|epoch| epoch.try_into().ok()).map_or(LeaderEpoch::NONE, LeaderEpoch))
 }
 
@@ -71,61 +82,30 @@ pub(super) fn literal(integer: Option<i64>) -> String {
 }
 
 /// Reads the columns `topic, record_partition`.
-pub(super) fn read_partition(cells: &dyn Cells) -> sqlx::Result<TopicPartition> {
+pub(super) fn read_partition(cells: &dyn Cells) -> SqlResult<TopicPartition> {
     Ok(TopicPartition::new(cells.text(0)?.as_str(), cells.integer(1)?.try_into().unwrap_or(-1)))
 }
 
 /// One group's rows in an inbox's tables.
-pub(super) struct Receipts<DB: Database> {
-    pub pool: Pool<DB>,
+pub(super) struct Receipts {
+    pub pool: Connections,
     pub name: Arc<TableName>,
     pub group: String,
     pub idle_timeout: Duration,
     pub witness: Mutex<Witness>,
+    pub earlier: EarlierReceipts,
     /// The id in the control row, once the inbox has started.
     pub database: Mutex<Option<u64>>,
 }
 
-impl<DB: Database> Receipts<DB> {
-    /// Begins a transaction that the server ends if this instance freezes, since its locks hold up its successor.
-    /// [`release`](Self::release) the connection afterwards.
-    pub fn begin_statement(&self) -> String {
-        let (begin, millis) = (DB::DIALECT.begin(), self.idle_timeout.as_millis());
-        match DB::DIALECT {
-            Dialect::Postgres => format!(
-                "{begin}; SET LOCAL idle_in_transaction_session_timeout = {millis}; SET LOCAL tcp_user_timeout = {millis}"
-            ),
-            // A deadlock ends the transaction. If a handler went on, autocommit would commit each of its statements.
-            Dialect::MySql => format!(
-                "SET @semel_autocommit = @@autocommit, @semel_wait_timeout = @@wait_timeout; \
-                 SET SESSION autocommit = 0, wait_timeout = {}; {begin}",
-                millis.div_ceil(1000)
-            ),
-            Dialect::Sqlite => begin.into(),
-        }
-    }
-
-    /// Gives a connection back to the pool as it was found, or else closes it.
-    pub async fn release(&self, mut session: Session<DB>) {
-        let restore = "SET SESSION autocommit = @semel_autocommit, wait_timeout = @semel_wait_timeout";
-        if DB::DIALECT != Dialect::MySql || self.in_time(session.sql().execute(restore.into(), &[])).await.is_ok() {
-            session.finish();
-        }
-    }
-
-    pub async fn begin(&self) -> Result<Session<DB>, Error> {
-        let mut session = Session::open(&self.pool).await?;
-        self.in_time(session.sql().execute(self.begin_statement(), &[])).await?;
-        Ok(session)
+impl Receipts {
+    pub async fn begin(&self) -> Result<Session, Error> {
+        self.in_time(self.pool.try_begin(Purpose::Write(self.idle_timeout))).await
     }
 
     /// Begins a transaction that on SQLite does not wait for a running handler.
-    pub async fn begin_reading(&self) -> Result<Session<DB>, Error> {
-        if DB::DIALECT == Dialect::Sqlite {
-            Session::begin_with(&self.pool, "BEGIN".into()).await
-        } else {
-            self.begin().await
-        }
+    pub async fn begin_reading(&self) -> Result<Session, Error> {
+        self.in_time(self.pool.try_begin(Purpose::Read(self.idle_timeout))).await
     }
 
     /// Checks the tables' version, and returns the id in the control row.
@@ -140,14 +120,12 @@ impl<DB: Database> Receipts<DB> {
         id.map(i64::cast_unsigned).ok_or_else(missing)
     }
 
-    pub async fn commit(&self, mut session: Session<DB>) -> Result<(), Error> {
-        self.in_time(session.sql().execute("COMMIT".into(), &[])).await?;
-        self.release(session).await;
-        Ok(())
+    pub async fn commit(&self, session: Session) -> Result<(), Error> {
+        self.in_time(session.try_commit()).await
     }
 
     /// A connection to a database that has vanished can stay silent for hours.
-    pub async fn in_time<T>(&self, statements: impl Future<Output = sqlx::Result<T>>) -> Result<T, Error> {
+    pub async fn in_time<T>(&self, statements: impl Future<Output = SqlResult<T>>) -> Result<T, Error> {
         let patience = DATABASE_TIMEOUT + self.idle_timeout;
         let silent = |_| Error::new(ErrorKind::Unavailable, format!("the database did not answer in {patience:?}"));
         timeout(patience, statements).await.map_err(silent)?.map_err(of_database)
@@ -157,15 +135,54 @@ impl<DB: Database> Receipts<DB> {
         [self.group.as_str().into(), partition.topic().into(), Param::Integer(Some(partition.partition().into()))]
     }
 
-    /// Returns `false` if there is one already. It waits for a transaction that is writing the same.
+    /// Returns how many were not there already. It waits for a transaction that is writing any of the same.
     pub async fn insert(
         &self,
         sql: &mut dyn Sql,
         partition: &TopicPartition,
-        receipt: Receipt,
+        receipts: &[Receipt],
         attempt: i64,
-    ) -> sqlx::Result<bool> {
-        Ok(sql.execute(self.insertion(&receipt.values(attempt)), &self.params(partition)).await? > 0)
+    ) -> SqlResult<usize> {
+        let (dialect, mut inserted) = (sql.dialect(), 0);
+        let target =
+            format!("{} (group_id, topic, record_partition, {}, attempt)", self.name.table(""), Receipt::COLUMNS);
+        for chunk in receipts.chunks(RECEIPTS_PER_INSERT) {
+            // PostgreSQL reads three arrays in a fraction of the time that it takes to plan as many rows.
+            let (rows, copies) = if dialect == Dialect::Postgres && chunk.len() > 1 {
+                let array = |column: fn(&Receipt) -> Option<i64>| {
+                    format!("unnest('{{{}}}'::bigint[])", join(chunk.iter().map(|receipt| literal(column(receipt)))))
+                };
+                let columns =
+                    [array(|it| Some(it.offset)), array(|it| stored_epoch(it.leader_epoch)), array(|it| it.timestamp)];
+                (format!("SELECT ?, ?, ?, {}, {attempt}", join(columns)), 1)
+            } else {
+                (format!("VALUES {}", join(chunk.iter().map(|receipt| receipt.values(attempt)))), chunk.len())
+            };
+            let insert = dialect.insert_if_absent(&format!("{target} {rows}"));
+            inserted += sql.execute(insert, &self.params(partition).repeat(copies)).await? as usize;
+        }
+        Ok(inserted)
+    }
+
+    /// The stored receipts at the offsets of `wanted`, each with the attempt that wrote it.
+    pub async fn attempts(
+        &self,
+        sql: &mut dyn Sql,
+        partition: &TopicPartition,
+        wanted: &[Receipt],
+    ) -> SqlResult<BTreeMap<i64, (Receipt, i64)>> {
+        let (columns, table, mut stored) = (Receipt::COLUMNS, self.name.table(""), BTreeMap::new());
+        let read = |cells: &dyn Cells| Ok((cells.integer(0)?, (Receipt::read(cells)?, cells.integer(3)?)));
+        for chunk in wanted.chunks(RECEIPTS_PER_INSERT) {
+            // The limit overrules MySQL's `sql_select_limit`.
+            let query = format!(
+                "SELECT {columns}, attempt FROM {table} WHERE {OF_PARTITION} AND record_offset IN ({}) \
+                 LIMIT {RECEIPTS_PER_INSERT}",
+                join(chunk.iter().map(|receipt| receipt.offset)),
+            );
+            stored.extend(sql.fetch(query, &self.params(partition), read).await?);
+        }
+        Ok(stored)
     }
 
     /// Gives a receipt to each offset from `floor` on that a commit map has as finished.
@@ -183,26 +200,26 @@ impl<DB: Database> Receipts<DB> {
         let mut offsets = map.finished();
         loop {
             let next = offsets.by_ref().filter(|offset| offset.0 >= floor).take(RECEIPTS_PER_INSERT);
-            let rows: Vec<_> = next.map(|offset| receipt(offset.0).values(0)).collect();
-            if rows.is_empty() {
+            let chunk = Vec::from_iter(next.map(|offset| receipt(offset.0)));
+            if chunk.is_empty() {
                 return Ok(());
             }
-            let params = self.params(partition).repeat(rows.len());
-            self.in_time(sql.execute(self.insertion(&rows.join(",")), &params)).await?;
+            self.in_time(self.insert(sql, partition, &chunk, 0)).await?;
         }
     }
 
-    fn insertion(&self, rows: &str) -> String {
-        let columns = format!("group_id, topic, record_partition, {}, attempt", Receipt::COLUMNS);
-        DB::DIALECT.insert_if_absent(&format!("{} ({columns}) VALUES {rows}", self.name.table("")))
-    }
-
-    pub async fn find(
+    /// The first receipts at `offsets`, in order. If they are fewer than a full page, they are all.
+    pub async fn page(
         &self,
         sql: &mut dyn Sql,
         partition: &TopicPartition,
-        offset: i64,
-    ) -> sqlx::Result<Option<Receipt>> {
+        offsets: Range<i64>,
+    ) -> SqlResult<Vec<Receipt>> {
+        let condition = format!("record_offset >= {} AND record_offset < {}", offsets.start, offsets.end);
+        self.list(sql, partition, &condition, &format!("LIMIT {RECEIPTS_PER_PAGE}")).await
+    }
+
+    pub async fn find(&self, sql: &mut dyn Sql, partition: &TopicPartition, offset: i64) -> SqlResult<Option<Receipt>> {
         Ok(self.list(sql, partition, &format!("record_offset = {offset}"), "").await?.pop())
     }
 
@@ -213,7 +230,7 @@ impl<DB: Database> Receipts<DB> {
         partition: &TopicPartition,
         condition: &str,
         limit: &str,
-    ) -> sqlx::Result<Vec<Receipt>> {
+    ) -> SqlResult<Vec<Receipt>> {
         let (columns, table) = (Receipt::COLUMNS, self.name.table(""));
         let query = format!(
             "SELECT {columns} FROM {table} WHERE {OF_PARTITION} AND {condition} ORDER BY record_offset {limit}"
@@ -236,11 +253,11 @@ impl<DB: Database> Receipts<DB> {
         sql: &mut dyn Sql,
         partition: &TopicPartition,
         offset: i64,
-    ) -> sqlx::Result<Option<i64>> {
+    ) -> SqlResult<Option<i64>> {
         let query =
             format!("SELECT attempt FROM {} WHERE {OF_PARTITION} AND record_offset = {offset}", self.name.table(""));
         match sql.integer(query, &self.params(partition)).await {
-            Err(sqlx::Error::Database(error)) if error.code().as_deref() == Some(IN_FAILED_TRANSACTION) => Ok(None),
+            Err(error) if error.code() == Some(&SqlCode::Postgres(IN_FAILED_TRANSACTION.into())) => Ok(None),
             stored => stored,
         }
     }

@@ -1,4 +1,4 @@
-//! One message's transaction: its receipt, and the handler's effects.
+//! The transaction of one message or one batch: its receipts, and the handler's effects.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -7,25 +7,30 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use semel_client::internal::Environment;
 use semel_client::{Error, TopicPartition};
-use semel_consumer::{Failure, Message, RunnerHandle};
+use semel_consumer::{Batch, Failure, Message, RunnerHandle};
+use semel_runner::FailureKind;
 use semel_runner::internal::{halt_runner, in_handler_time, retry_uncounted};
-use sqlx::{AssertSqlSafe, Connection};
 use tokio::sync::Notify;
 
-use super::floor::Floor;
 use super::halt::Halt;
-use super::ids;
 use super::log_check::LogWatch;
 use super::origin::{Original, find_original};
-use super::receipts::{Receipt, Receipts};
-use crate::event::ID_HEADER;
-use crate::sql::{Database, Session, Sql};
+use super::receipts::Receipts;
+use super::standing::{Standing, sign_for};
+use crate::error::is_final;
+use crate::sql::{Purpose, Session, Sql, is_outage};
 
 const SWALLOWED: &str = "the handler returned Ok, but its transaction had failed or ended; pass SQL errors on with `?`";
 
-pub(super) struct Reception<DB: Database, Handler> {
-    pub receipts: Arc<Receipts<DB>>,
-    pub log_watch: Arc<LogWatch<DB>>,
+/// Takes one or more messages, and the driver's transaction.
+pub(super) type Handler =
+    Box<dyn for<'a> Fn(Vec<Message>, &'a mut (dyn Any + Send)) -> BoxFuture<'a, Result<(), Failure>> + Send + Sync>;
+
+type Receiving = BoxFuture<'static, Result<(), Failure>>;
+
+pub(super) struct Reception {
+    pub receipts: Arc<Receipts>,
+    pub log_watch: Arc<LogWatch>,
     pub runner: RunnerHandle,
     pub handler: Handler,
     pub handler_timeout: Option<Duration>,
@@ -34,101 +39,112 @@ pub(super) struct Reception<DB: Database, Handler> {
     pub doorbells: Vec<Arc<Notify>>,
 }
 
-/// What a message's receipt shows.
-enum Standing {
-    New,
-    Handled,
-    /// It needs a receipt, but another message had its id, or was its original.
-    Repeat,
-    /// Its offset was finished when another record had it.
-    Replacement,
-}
+impl Reception {
+    /// The runner's handler.
+    pub fn of_messages(self: Arc<Self>) -> impl Fn(Message) -> Receiving {
+        move |message| Box::pin(self.clone().receive(vec![message]))
+    }
 
-impl<DB: Database, Handler> Reception<DB, Handler>
-where
-    Handler: for<'a> Fn(Message, &'a mut DB::Connection) -> BoxFuture<'a, Result<(), Failure>>,
-{
-    /// The database's own failures are not counted, or an outage would turn sound records into dead letters.
-    pub async fn receive(&self, message: Message) -> Result<(), Failure> {
-        let (receipts, attempt) = (&self.receipts, (self.environment.random() >> 1).cast_signed());
-        let (partition, offset) = (message.topic_partition().clone(), message.offset().0);
-        if let Some(halt) = self.log_watch.check_before(&partition, offset).await.map_err(retry_uncounted)? {
+    pub fn of_batches(self: Arc<Self>) -> impl Fn(Batch) -> Receiving {
+        move |batch| Box::pin(self.clone().receive(batch.into_iter().collect()))
+    }
+
+    /// Takes at least one message. They are of one partition, and in its order.
+    async fn receive(self: Arc<Self>, messages: Vec<Message>) -> Result<(), Failure> {
+        let (receipts, last) = (&self.receipts, &messages[messages.len() - 1]);
+        let partition = last.topic_partition().clone();
+        let checked = self.log_watch.check_before(&partition, last.offset().0).await;
+        if let Some(halt) = checked.map_err(|error| self.own_failure(error))? {
             return Err(self.halt(halt.error(receipts, &partition)));
         }
-        let original = find_original(&message, receipts, &self.log_watch.logs).await.map_err(retry_uncounted)?;
-        let mut session = Session::open(&receipts.pool).await.map_err(retry_uncounted)?;
-        let begin = session.connection.begin_with(AssertSqlSafe(receipts.begin_statement()));
-        let mut transaction = receipts.in_time(begin).await.map_err(retry_uncounted)?;
-        let standing = receipts.in_time(self.sign_for(DB::sql(&mut transaction), &message, attempt, original)).await;
-        let is_worth_committing = match standing.map_err(retry_uncounted)? {
-            Standing::Handled => Ok(false),
-            Standing::Repeat => Ok(true),
-            // A copy is neither dropped nor applied on a guess. Its own letter's copy is applied.
-            Standing::New if let Original::Unknown(original) = original => Err(Failure::permanent(format!(
-                "this is a redriven copy of offset {original}, which was probably applied after a restore or a rewind, \
-                 and which the log no longer has; only if it was not applied, redrive this copy's own dead letter"
-            ))),
-            Standing::Replacement => {
-                receipts.in_time(transaction.rollback()).await.map_err(retry_uncounted)?;
-                receipts.release(session).await;
-                return Err(self.halt_at_replacement(&partition, offset).await);
-            }
-            // A rollback would wait for the statement that ran out of time, so the connection is closed.
-            Standing::New => in_handler_time(self.handler_timeout, self.apply(message, &mut transaction, attempt))
-                .await?
-                .map(|()| true),
-        };
-        let ended = match is_worth_committing {
-            Ok(true) => receipts.in_time(transaction.commit()).await.inspect(|()| self.wake_relays()),
-            Ok(false) | Err(_) => receipts.in_time(transaction.rollback()).await,
-        };
-        let Err(error) = ended else {
-            receipts.release(session).await;
-            return is_worth_committing.map(|_| receipts.witness.lock().note_receipt(&partition, offset));
-        };
-        // A database that still answers has refused this transaction, as for a deferred constraint.
-        let failure = is_worth_committing.err().unwrap_or_else(|| error.into());
-        Err(if receipts.in_time(session.connection.ping()).await.is_ok() { failure } else { retry_uncounted(failure) })
+        let unfinished = receipts.earlier.pass_over(receipts, &partition, messages).await;
+        let messages = unfinished.map_err(|error| self.own_failure(error))?;
+        if messages.is_empty() {
+            return Ok(());
+        }
+        let mut originals = Vec::new();
+        for message in &messages {
+            let original = find_original(message, receipts, &self.log_watch.logs).await;
+            originals.push(original.map_err(|error| self.own_failure(error))?);
+        }
+        self.transact(&partition, messages, &originals).await
     }
 
-    async fn sign_for(
+    async fn transact(
         &self,
-        sql: &mut dyn Sql,
-        message: &Message,
-        attempt: i64,
-        original: Original,
-    ) -> sqlx::Result<Standing> {
-        let (receipts, partition, receipt) = (&self.receipts, message.topic_partition(), Receipt::of(message));
-        // In this order: a floor that was read first could rise, and its receipts go, before the insert.
-        let is_new = receipts.insert(sql, partition, receipt, attempt).await?;
-        if !is_new && let Some(stored) = receipts.find(sql, partition, receipt.offset).await? {
-            return Ok(if replaces(receipt, stored) { Standing::Replacement } else { Standing::Handled });
+        partition: &TopicPartition,
+        messages: Vec<Message>,
+        originals: &[Original],
+    ) -> Result<(), Failure> {
+        let (receipts, attempt) = (&self.receipts, (self.environment.random() >> 1).cast_signed());
+        let begin = receipts.in_time(receipts.pool.try_begin(Purpose::Handler(receipts.idle_timeout)));
+        let mut session = begin.await.map_err(|error| self.own_failure(error))?;
+        let signing = sign_for(receipts, session.sql(), &messages, originals, attempt, self.deduplicates);
+        let standings = receipts.in_time(signing).await.map_err(|error| self.own_failure(error))?;
+
+        let offsets = Vec::from_iter(messages.iter().map(|message| message.offset().0));
+        let (mut new, mut is_worth_committing) = (Vec::new(), false);
+        for (message, standing) in messages.into_iter().zip(standings) {
+            is_worth_committing |= standing != Standing::Handled;
+            let failure = match standing {
+                Standing::New => {
+                    new.push(message);
+                    continue;
+                }
+                Standing::Handled | Standing::Repeat => continue,
+                Standing::Replacement => {
+                    receipts.in_time(session.rollback()).await.map_err(retry_uncounted)?;
+                    return Err(self.halt_at_replacement(partition, message.offset().0).await);
+                }
+                Standing::Undecided(cause) => retry_uncounted(cause),
+                // A copy is neither dropped nor applied on a guess. Its own letter's copy is applied.
+                Standing::DoubtfulCopy(original) => Failure::permanent(format!(
+                    "this is a redriven copy of offset {original}, which was probably applied after a restore or a rewind, \
+                     and which the log no longer has; only if it was not applied, redrive this copy's own dead letter"
+                )),
+            };
+            return Err(self.roll_back(session, failure).await);
         }
-        let floor = Floor::read(receipts, sql, partition).await?.unwrap_or_default();
-        if !is_new || Some(receipt.offset) < floor.offset {
-            let pruned = Receipt { leader_epoch: floor.leader_epoch, timestamp: None, ..receipt };
-            return Ok(if replaces(receipt, pruned) { Standing::Replacement } else { Standing::Handled });
+        // A rollback would wait for the statement that ran out of time, so then the transaction is dropped.
+        if !new.is_empty()
+            && let Err(failure) = in_handler_time(self.handler_timeout, self.apply(new, session.sql(), attempt)).await?
+        {
+            return Err(self.roll_back(session, failure).await);
         }
-        if matches!(original, Original::Applied) {
-            let offset = receipt.offset;
-            tracing::warn!(%partition, offset, "passing over a redriven copy, since its original was applied");
-            return Ok(Standing::Repeat);
+        if is_worth_committing {
+            // A refusal, as for a deferred constraint, is the handler's doing.
+            let committed = receipts.in_time(session.try_commit()).await;
+            committed.map_err(|error| if is_final(&error) { error.into() } else { retry_uncounted(error) })?;
+            self.doorbells.iter().for_each(|doorbell| doorbell.notify_one());
+        } else {
+            receipts.in_time(session.rollback()).await.map_err(retry_uncounted)?;
         }
-        match message.header(ID_HEADER).filter(|id| self.deduplicates && !id.is_empty()) {
-            Some(id) if !ids::note(receipts, sql, id).await? => Ok(Standing::Repeat),
-            _ => Ok(Standing::New),
-        }
+        receipts.witness.lock().note_receipts(partition, offsets);
+        Ok(())
     }
 
-    async fn apply(&self, message: Message, connection: &mut DB::Connection, attempt: i64) -> Result<(), Failure> {
-        let (receipts, partition, offset) = (&self.receipts, message.topic_partition().clone(), message.offset().0);
-        forbid_commits(connection, true).await.map_err(retry_uncounted)?;
-        let handled = (self.handler)(message, connection).await;
-        forbid_commits(connection, false).await.map_err(retry_uncounted)?;
+    async fn apply(&self, messages: Vec<Message>, sql: &mut dyn Sql, attempt: i64) -> Result<(), Failure> {
+        let (receipts, partition, offset) =
+            (&self.receipts, messages[0].topic_partition().clone(), messages[0].offset());
+        receipts.in_time(sql.refuse_commits(true)).await.map_err(|error| self.own_failure(error))?;
+        let handled = (self.handler)(messages, sql.as_any()).await;
+        receipts.in_time(sql.refuse_commits(false)).await.map_err(retry_uncounted)?;
         handled?;
         // After an error that the handler swallowed, PostgreSQL would turn the commit into a silent rollback.
-        let stored = receipts.in_time(receipts.attempt_of(DB::sql(connection), &partition, offset)).await?;
+        let stored = receipts.in_time(receipts.attempt_of(sql, &partition, offset.0)).await?;
         if stored == Some(attempt) { Ok(()) } else { Err(SWALLOWED.into()) }
+    }
+
+    /// A failure is not counted if the database is lost or out of service, or sound records would become dead letters.
+    async fn roll_back(&self, session: Session, failure: Failure) -> Failure {
+        let is_lost = self.receipts.in_time(session.rollback()).await.is_err();
+        let is_out_of_service = failure.kind() == FailureKind::Transient && is_outage(failure.cause());
+        if is_lost || is_out_of_service { retry_uncounted(failure) } else { failure }
+    }
+
+    /// For a failure of the inbox's own statements, which says nothing about the record.
+    fn own_failure(&self, error: Error) -> Failure {
+        if is_final(&error) { self.halt(error) } else { retry_uncounted(error) }
     }
 
     async fn halt_at_replacement(&self, partition: &TopicPartition, offset: i64) -> Failure {
@@ -143,27 +159,4 @@ where
         halt_runner(&self.runner, cause.clone());
         retry_uncounted(cause)
     }
-
-    fn wake_relays(&self) {
-        self.doorbells.iter().for_each(|doorbell| doorbell.notify_one());
-    }
-}
-
-/// Whether `record` has taken the offset of the one that `stored` was written for. A record of an earlier epoch is
-/// itself the one that the log has lost.
-fn replaces(record: Receipt, stored: Receipt) -> bool {
-    let is_later = stored.leader_epoch.known().is_some_and(|epoch| record.leader_epoch > epoch);
-    let has_other_time = stored.timestamp.is_some() && stored.timestamp != record.timestamp;
-    is_later || (record.leader_epoch == stored.leader_epoch && has_other_time)
-}
-
-/// Some errors end SQLite's transaction. If a handler went on, each of its statements would be committed.
-#[cfg_attr(not(feature = "sqlite"), allow(unused_variables, reason = "only SQLite needs it"))]
-async fn forbid_commits(connection: &mut (dyn Any + Send), is_forbidden: bool) -> sqlx::Result<()> {
-    #[cfg(feature = "sqlite")]
-    if let Some(sqlite) = connection.downcast_mut::<sqlx::SqliteConnection>() {
-        let mut handle = sqlite.lock_handle().await?;
-        if is_forbidden { handle.set_commit_hook(|| false) } else { handle.remove_commit_hook() }
-    }
-    Ok(())
 }

@@ -6,24 +6,24 @@ use semel_client::{Error, TopicPartition};
 
 use super::receipts::{OF_PARTITION, Receipts};
 use crate::sql::schema::SET_ASIDE;
-use crate::sql::{Database, Sql};
+use crate::sql::{Sql, SqlResult};
 
 /// Notes one record, in the transaction that writes its receipt.
-pub(super) async fn note<DB: Database>(
-    receipts: &Receipts<DB>,
+pub(super) async fn note(
+    receipts: &Receipts,
     sql: &mut dyn Sql,
     partition: &TopicPartition,
     offset: i64,
-) -> sqlx::Result<()> {
+) -> SqlResult<()> {
     let table = receipts.name.table(SET_ASIDE);
     let row = format!("{table} (group_id, topic, record_partition, record_offset) VALUES (?, ?, ?, {offset})");
-    sql.execute(DB::DIALECT.insert_if_absent(&row), &receipts.params(partition)).await.map(drop)
+    sql.execute(sql.dialect().insert_if_absent(&row), &receipts.params(partition)).await.map(drop)
 }
 
 /// Notes the offsets from `floor` up to `end` that have no receipt, in the transaction that passes over them. Any of
 /// them may have a dead letter from before a restore or a rewind.
-pub(super) async fn note_passed<DB: Database>(
-    receipts: &Receipts<DB>,
+pub(super) async fn note_passed(
+    receipts: &Receipts,
     sql: &mut dyn Sql,
     partition: &TopicPartition,
     floor: Option<i64>,
@@ -47,8 +47,8 @@ pub(super) async fn note_passed<DB: Database>(
 }
 
 /// Forgets the records from `offset` on, which are about to be tried again.
-pub(super) async fn forget_from<DB: Database>(
-    receipts: &Receipts<DB>,
+pub(super) async fn forget_from(
+    receipts: &Receipts,
     sql: &mut dyn Sql,
     partition: &TopicPartition,
     offset: i64,
@@ -63,11 +63,7 @@ pub(super) async fn forget_from<DB: Database>(
     Ok(())
 }
 
-pub(super) async fn contains<DB: Database>(
-    receipts: &Receipts<DB>,
-    partition: &TopicPartition,
-    offset: i64,
-) -> Result<bool, Error> {
+pub(super) async fn contains(receipts: &Receipts, partition: &TopicPartition, offset: i64) -> Result<bool, Error> {
     // The first is the usual case, and reads one row.
     let (alone, in_range) =
         (format!("record_offset = {offset}"), format!("record_offset < {offset} AND end_offset > {offset}"));

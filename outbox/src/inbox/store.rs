@@ -1,4 +1,4 @@
-//! Loading each partition's floor, raising it, and pruning the receipts below it.
+//! Loading each partition's floor, and storing its progress.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,23 +20,22 @@ use super::ids;
 use super::letters::Letters;
 use super::log::Log;
 use super::log_check::{LogWatch, check_log};
+use super::pruning::raise_floors;
 use super::receipts::{OF_PARTITION, Receipts};
 use super::stored::Stored;
 use crate::sql::schema::FLOORS;
-use crate::sql::{Database, Sql};
 
-const RECEIPTS_PER_DELETE: usize = 5000;
 /// Progress does not depend on Kafka's offsets. A commit that takes longer goes on in the background.
 const COMMIT_WAIT: Duration = Duration::from_secs(1);
 const FORGET_IDS_EVERY: Duration = Duration::from_secs(60);
 /// Floors wait meanwhile, so any further ids are left for the next commit.
 const FORGET_IDS_FOR: Duration = Duration::from_secs(1);
 
-pub(super) struct FloorStore<DB: Database> {
+pub(super) struct FloorStore {
     group: GroupLink,
-    receipts: Arc<Receipts<DB>>,
-    log_watch: Arc<LogWatch<DB>>,
-    letters: Letters<DB>,
+    receipts: Arc<Receipts>,
+    log_watch: Arc<LogWatch>,
+    letters: Letters,
     /// The partitions whose floors overrule the group's offset until that has been replaced.
     overruling: Mutex<BTreeSet<TopicPartition>>,
     /// The most characters that a commit with a map may have.
@@ -46,11 +45,11 @@ pub(super) struct FloorStore<DB: Database> {
     forget_ids_at: Mutex<Instant>,
 }
 
-impl<DB: Database> FloorStore<DB> {
+impl FloorStore {
     pub fn new(
         group: GroupLink,
-        receipts: Arc<Receipts<DB>>,
-        log_watch: Arc<LogWatch<DB>>,
+        receipts: Arc<Receipts>,
+        log_watch: Arc<LogWatch>,
         map_limit: usize,
         id_retention: Option<Duration>,
     ) -> Self {
@@ -95,61 +94,14 @@ impl<DB: Database> FloorStore<DB> {
         Ok(floor)
     }
 
-    /// Returns `false`, and changes nothing, if that would pass over records whose effects the database has lost.
-    async fn raise_floor(&self, sql: &mut dyn Sql, checkpoint: &Checkpoint) -> sqlx::Result<bool> {
-        let (receipts, partition, offset) = (&*self.receipts, &checkpoint.partition, checkpoint.progress.offset.0);
-        // Receipts first: if another instance prunes them meanwhile, its floor accounts for them.
-        let below = receipts.list(sql, partition, &format!("record_offset < {offset}"), "").await?;
-        let offsets = Vec::from_iter(below.iter().map(|receipt| receipt.offset));
-        let mut floor = Floor::lock(receipts, sql, partition).await?;
-        if !receipts.witness.lock().confirms(partition, floor.offset, &offsets, offset) {
-            return Ok(false);
-        }
-        if floor.offset <= Some(offset) {
-            floor.raise(offset, checkpoint.progress.leader_epoch);
-            floor.note_pruned(&below);
-            floor.is_described = true;
-            floor.write(receipts, sql, partition).await?;
-        }
-        // By list, since deleting a range would wait for the receipt that a running handler holds.
-        for offsets in offsets.chunks(RECEIPTS_PER_DELETE) {
-            let (table, offsets) = (receipts.name.table(""), offsets.iter().copied());
-            let delete = DB::DIALECT.delete_listed(&table, "record_offset", offsets, OF_PARTITION);
-            sql.execute(delete, &receipts.params(partition)).await?;
-        }
-        Ok(true)
-    }
-
-    /// Stops at a partition for which the database has lost commits, and returns that.
-    async fn raise_floors(
-        &self,
-        sql: &mut dyn Sql,
-        checkpoints: &[Checkpoint],
-    ) -> sqlx::Result<Option<TopicPartition>> {
-        for checkpoint in checkpoints {
-            if !self.raise_floor(sql, checkpoint).await? {
-                return Ok(Some(checkpoint.partition.clone()));
-            }
-        }
-        Ok(None)
-    }
-
     async fn store(&self, batch: &mut CommitBatch) -> Result<CommitOutcome, Error> {
         // Earlier letters first: after a rewind, another record's letter can have the same offset.
         self.letters.publish().await?;
         self.letters.set_aside(batch).await?;
         self.letters.publish().await?;
-        let mut session = self.receipts.begin().await?;
-        // They are sorted, so an instance and its zombie cannot deadlock.
-        let gone_back = self.receipts.in_time(self.raise_floors(session.sql(), batch.checkpoints())).await?;
-        if let Some(partition) = gone_back {
-            // Dropping the session rolls back the row that locking may have made, which would name no log.
+        if let Some(partition) = raise_floors(&self.receipts, batch.checkpoints()).await? {
             let message = "the database has lost progress that it had committed, as after a failover or a rewind";
             return Ok(CommitOutcome::Unknown(Error::new(ErrorKind::Unavailable, message).at(&partition)));
-        }
-        self.receipts.commit(session).await?;
-        for Checkpoint { partition, progress, .. } in batch.checkpoints() {
-            self.receipts.witness.lock().note_floor(partition, progress.offset.0);
         }
         Ok(CommitOutcome::Stored)
     }
@@ -200,7 +152,7 @@ impl<DB: Database> FloorStore<DB> {
 }
 
 #[async_trait]
-impl<DB: Database> Store for FloorStore<DB> {
+impl Store for FloorStore {
     type Lookup = Lookup;
 
     /// Each takes a connection from the handlers.
@@ -228,6 +180,7 @@ impl<DB: Database> Store for FloorStore<DB> {
         };
         let floor = self.prepare(&log, verdict).await?;
         self.receipts.witness.lock().start_over(partition, floor.offset);
+        self.receipts.earlier.start_over(partition, stored.spans.iter().map(|span| span.end).max());
         self.log_watch.note_load(&log);
         if stored.letters > 0 {
             self.letters.note_waiting(partition);

@@ -1,12 +1,17 @@
 //! A summary of what the database holds for one partition.
 
+use std::collections::BTreeMap;
+
 use semel_client::{Error, TopicPartition};
 use semel_protocol::LeaderEpoch;
 
 use super::floor::Floor;
 use super::receipts::{OF_PARTITION, Receipt, Receipts, read_epoch};
 use crate::sql::schema::LETTERS;
-use crate::sql::{Cells, Database, Sql};
+use crate::sql::{Cells, Sql, SqlResult};
+
+/// Keeps a statement short, however many receipts wait behind a stuck record.
+const RECEIPTS_PER_QUERY: u64 = 20_000;
 
 pub(super) struct Stored {
     pub has_row: bool,
@@ -30,41 +35,59 @@ pub(super) struct Span {
 }
 
 impl Stored {
-    pub async fn read<DB: Database>(receipts: &Receipts<DB>, partition: &TopicPartition) -> Result<Self, Error> {
+    pub async fn read(receipts: &Receipts, partition: &TopicPartition) -> Result<Self, Error> {
         let mut session = receipts.begin_reading().await?;
         let stored = receipts.in_time(Self::select(receipts, session.sql(), partition)).await?;
         receipts.commit(session).await?;
         Ok(stored)
     }
 
-    async fn select<DB: Database>(
-        receipts: &Receipts<DB>,
-        sql: &mut dyn Sql,
-        partition: &TopicPartition,
-    ) -> sqlx::Result<Self> {
+    async fn select(receipts: &Receipts, sql: &mut dyn Sql, partition: &TopicPartition) -> SqlResult<Self> {
         let (params, name) = (receipts.params(partition), &receipts.name);
-        let by_epoch = format!(
-            "SELECT leader_epoch, min(CASE WHEN record_timestamp IS NOT NULL THEN record_offset END), \
-             max(record_offset), count(*) FROM {} WHERE {OF_PARTITION} GROUP BY leader_epoch",
-            name.table("")
-        );
-        let read_span = |cells: &dyn Cells| {
-            let end = cells.integer(2)?.saturating_add(1);
-            Ok((Span { epoch: read_epoch(cells, 0)?, first: cells.maybe_integer(1)?, end }, cells.integer(3)?))
-        };
         // Receipts first: if another instance prunes them meanwhile, its floor accounts for them.
-        let (spans, counts): (Vec<_>, Vec<_>) = sql.fetch(by_epoch, &params, read_span).await?.into_iter().unzip();
-        let first_described = receipts.list(sql, partition, "record_timestamp IS NOT NULL", "LIMIT 1").await?.pop();
+        let (spans, count) = Self::spans(receipts, sql, partition).await?;
+        let first_described = match spans.iter().filter_map(|span| span.first).min() {
+            Some(offset) => receipts.find(sql, partition, offset).await?,
+            None => None,
+        };
         let floor = Floor::read(receipts, sql, partition).await?;
         let letters = format!("SELECT count(*) FROM {} WHERE {OF_PARTITION}", name.table(LETTERS));
         Ok(Self {
             has_row: floor.is_some(),
             floor: floor.unwrap_or_default(),
-            receipts: counts.iter().sum::<i64>().cast_unsigned(),
+            receipts: count,
             letters: sql.integer(letters, &params).await?.unwrap_or(0).cast_unsigned(),
             spans,
             first_described,
         })
+    }
+
+    /// Also counts the receipts.
+    async fn spans(receipts: &Receipts, sql: &mut dyn Sql, partition: &TopicPartition) -> SqlResult<(Vec<Span>, u64)> {
+        let read = |cells: &dyn Cells| {
+            let end = cells.integer(2)?.saturating_add(1);
+            Ok((Span { epoch: read_epoch(cells, 0)?, first: cells.maybe_integer(1)?, end }, cells.integer(3)?))
+        };
+        let (mut spans, mut count, mut from) = (BTreeMap::<_, Span>::new(), 0, 0);
+        loop {
+            let by_epoch = format!(
+                "SELECT leader_epoch, min(CASE WHEN record_timestamp IS NOT NULL THEN record_offset END), \
+                 max(record_offset), count(*) FROM (SELECT {} FROM {} WHERE {OF_PARTITION} AND record_offset >= {from} \
+                 ORDER BY record_offset LIMIT {RECEIPTS_PER_QUERY}) semel_page GROUP BY leader_epoch",
+                Receipt::COLUMNS,
+                receipts.name.table(""),
+            );
+            let before = count;
+            for (span, receipts) in sql.fetch(by_epoch, &receipts.params(partition), read).await? {
+                let whole = spans.entry(span.epoch).or_insert(span);
+                (whole.first, whole.end) = (whole.first.or(span.first), span.end);
+                count += receipts.cast_unsigned();
+                from = from.max(span.end);
+            }
+            if count - before < RECEIPTS_PER_QUERY {
+                return Ok((spans.into_values().collect(), count));
+            }
+        }
     }
 
     pub fn has_progress(&self) -> bool {

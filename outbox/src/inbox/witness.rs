@@ -14,6 +14,8 @@ pub(super) struct Witness(BTreeMap<TopicPartition, Seen>);
 struct Seen {
     floor: Option<i64>,
     receipts: BTreeSet<i64>,
+    /// This instance has deleted the receipts below.
+    pruned_until: i64,
 }
 
 impl Witness {
@@ -21,17 +23,23 @@ impl Witness {
         self.0.insert(partition.clone(), Seen { floor, ..Seen::default() });
     }
 
-    pub fn note_receipt(&mut self, partition: &TopicPartition, offset: i64) {
+    pub fn note_receipts(&mut self, partition: &TopicPartition, offsets: impl IntoIterator<Item = i64>) {
         let Some(seen) = self.0.get_mut(partition) else { return };
-        seen.receipts.insert(offset);
-        if seen.receipts.len() > RECEIPTS_PER_PARTITION {
+        seen.receipts.extend(offsets);
+        while seen.receipts.len() > RECEIPTS_PER_PARTITION {
             seen.receipts.pop_first();
         }
     }
 
+    /// For a floor that is stored, and whose receipts are deleted.
     pub fn note_floor(&mut self, partition: &TopicPartition, floor: i64) {
         let Some(seen) = self.0.get_mut(partition) else { return };
-        (seen.floor, seen.receipts) = (Some(floor), seen.receipts.split_off(&floor));
+        *seen =
+            Seen { floor: seen.floor.max(Some(floor)), receipts: seen.receipts.split_off(&floor), pruned_until: floor };
+    }
+
+    pub fn pruned_until(&self, partition: &TopicPartition) -> i64 {
+        self.0.get(partition).map_or(0, |seen| seen.pruned_until)
     }
 
     /// Whether the stored `floor`, and the stored `receipts` below `end`, account for all that was seen there.

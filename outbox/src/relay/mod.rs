@@ -25,18 +25,18 @@ use self::health::{Health, Role};
 use self::replica::Replica;
 use crate::error::misconfigured;
 use crate::outbox::Outbox;
-use crate::sql::Database;
+use crate::sql::Backend;
 use crate::store::{MOST_ROWS, SqlStore, Store};
 
 /// Publishes the rows of an [`Outbox`]. `read_committed` readers see each once, in order within its topic and key.
 ///
-/// Run as many replicas as you like: one holds a lease and publishes, and the others stand by. Each opens two database
-/// connections of its own, with the options of the outbox's pool. So give SQLite a file: in memory, its connections
-/// fail on each other's locks.
+/// Run as many replicas as you like: one holds a lease and publishes, and the others stand by. On sqlx, each opens two
+/// database connections of its own, with the options of the outbox's pool. So give SQLite a file: in memory, its
+/// connections fail on each other's locks. On a [`Driver`](crate::Driver), it takes up to two from that pool.
 ///
 /// ```no_run
-/// # use semel_outbox::{Database, Outbox, Relay};
-/// # async fn example(outbox: Outbox<impl Database>, client: semel_client::Client, shutdown: impl Future) -> Result<(), semel_client::Error> {
+/// # use semel_outbox::{Backend, Outbox, Relay};
+/// # async fn example(outbox: Outbox<impl Backend>, client: semel_client::Client, shutdown: impl Future) -> Result<(), semel_client::Error> {
 /// Relay::new(outbox, &client).run(shutdown).await
 /// # }
 /// ```
@@ -65,8 +65,8 @@ struct Settings {
 
 impl Relay {
     /// A relay with the default settings.
-    pub fn new<DB: Database>(outbox: Outbox<DB>, client: &Client) -> Self {
-        Self::on(Arc::new(SqlStore::new(outbox.pool, outbox.name)), outbox.doorbell, client)
+    pub fn new<DB: Backend>(outbox: Outbox<DB>, client: &Client) -> Self {
+        Self::on(Arc::new(SqlStore::new(&outbox.pool, outbox.name().clone())), outbox.doorbell, client)
     }
 
     pub(crate) fn on(store: Arc<dyn Store>, doorbell: Arc<Notify>, client: &Client) -> Self {

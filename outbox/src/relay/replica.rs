@@ -12,6 +12,7 @@ use super::checkpoints::ensure_checkpoint_topic;
 use super::health::{Health, Role};
 use super::vetting::TopicVetting;
 use super::{Relay, term};
+use crate::error::is_final;
 use crate::store::{Claim, Interruption, Parking, Store, Token};
 
 /// Handing the lease over only saves the others a wait, so it must not hold up a shutdown for long.
@@ -159,10 +160,6 @@ pub(super) async fn in_time<T>(
     let silent =
         |_| Error::new(ErrorKind::Unavailable, format!("the database did not finish a transaction in {patience:?}"));
     health.on_database(async { timeout(patience, work).await.map_err(silent)? }).await
-}
-
-fn is_final(error: &Error) -> bool {
-    matches!(error.root_kind(), ErrorKind::Denied | ErrorKind::Misconfigured | ErrorKind::Corrupt)
 }
 
 fn halted(store: &dyn Store, cause: &str) -> Error {

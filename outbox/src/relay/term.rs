@@ -51,8 +51,8 @@ pub(super) async fn run(
     health.note_takeover();
     topics.doubt_all();
     let is_copying = publisher.copies_refusal().is_none();
-    let restate_at = Instant::now() + RESTATE_EVERY;
-    Term { relay, health, claim, ledger, publisher, topics, is_copying, restate_at }.run().await
+    let (restate_at, published_at) = (Instant::now() + RESTATE_EVERY, Instant::now());
+    Term { relay, health, claim, ledger, publisher, topics, is_copying, restate_at, published_at }.run().await
 }
 
 /// Commits the settled checkpoint, since nobody knows how old Kafka's is, or whether it has a copy.
@@ -91,6 +91,7 @@ struct Term<'a> {
     /// Whether each batch writes the checkpoint's lasting copy.
     is_copying: bool,
     restate_at: Instant,
+    published_at: Instant,
 }
 
 impl Term<'_> {
@@ -154,13 +155,14 @@ impl Term<'_> {
         };
         self.ledger.is_oldest_confirmed = true;
         self.health.note_progress();
-        self.restate_at = Instant::now() + RESTATE_EVERY;
+        self.published_at = Instant::now();
+        self.restate_at = self.published_at + RESTATE_EVERY;
         Ok(next)
     }
 
     /// Returns `false` if the relay is stopping. No manifest is open.
     async fn await_news(&mut self) -> Result<bool, Interruption> {
-        let (Relay { handle, doorbell, settings, .. }, since) = (self.relay, Instant::now());
+        let (Relay { handle, doorbell, settings, .. }, since) = (self.relay, self.published_at);
         self.health.note_progress();
         while !handle.with(|state| state.is_stopping) {
             if Instant::now() >= self.restate_at {

@@ -1,56 +1,32 @@
 //! Where the databases' SQL differs.
 
 use std::fmt::{Display, Write};
-use std::time::Duration;
 
+/// A kind of database.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Dialect {
+    /// PostgreSQL.
     Postgres,
+    /// MySQL or MariaDB.
     MySql,
+    /// SQLite.
     Sqlite,
 }
 
 impl Dialect {
     pub(crate) fn quote(self, name: &str) -> String {
-        if self == Self::MySql { format!("`{name}`") } else { format!("\"{name}\"") }
+        let mark = if self == Self::MySql { "`" } else { "\"" };
+        format!("{mark}{}{mark}", name.replace(mark, &mark.repeat(2)))
     }
 
-    /// Numbers each `?`, for PostgreSQL.
-    #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
-    pub(crate) fn with_placeholders(self, statement: String) -> String {
-        if self != Self::Postgres {
-            return statement;
-        }
-        let numbered =
-            |(index, text): (usize, &str)| if index == 0 { text.to_owned() } else { format!("${index}{text}") };
-        statement.split('?').enumerate().map(numbered).collect()
-    }
-
-    /// Begins a transaction that will write, and in which each statement sees what others have committed.
-    pub(crate) fn begin(self) -> &'static str {
+    /// A string that means the same whether or not the server takes a backslash for an escape.
+    pub(crate) fn literal(self, text: &str) -> String {
+        let quoted = text.replace('\'', "''");
         match self {
-            Self::Postgres => "BEGIN ISOLATION LEVEL READ COMMITTED",
-            Self::MySql => "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; START TRANSACTION",
-            Self::Sqlite => "BEGIN IMMEDIATE",
-        }
-    }
-
-    /// Like [`begin`](Self::begin), on a connection of the relay's own. The server ends the transaction if the relay
-    /// is frozen for `patience`, since it holds the control row's lock.
-    pub(crate) fn begin_as_relay(self, patience: Duration) -> String {
-        let (begin, millis) = (self.begin(), patience.as_millis());
-        match self {
-            // An outbox's statistics are nearly always wrong, and the primary key is always the right plan. A
-            // manifest, and with it the rows that it lists, must be on disk before they are published.
-            Self::Postgres => format!(
-                "{begin}; SET LOCAL idle_in_transaction_session_timeout = {millis}; SET LOCAL tcp_user_timeout = {millis}; \
-                 SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off; \
-                 SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
-            ),
-            Self::MySql => {
-                format!("SET SESSION wait_timeout = {0}, net_write_timeout = {0}; {begin}", millis.div_ceil(1000))
-            }
-            Self::Sqlite => begin.into(),
+            Self::Postgres if text.contains('\\') => format!("E'{}'", quoted.replace('\\', "\\\\")),
+            Self::MySql if text.contains('\\') => format!("_utf8mb4 X'{}'", hex::encode(text)),
+            _ => format!("'{quoted}'"),
         }
     }
 
@@ -59,21 +35,55 @@ impl Dialect {
         if self == Self::Sqlite { "" } else { " FOR UPDATE" }
     }
 
-    /// The database's clock, in milliseconds since the Unix epoch.
+    /// The database's clock, in whole milliseconds since the Unix epoch. It is never ahead.
     pub(crate) fn now(self) -> String {
-        self.millis(match self {
-            Self::Postgres => "clock_timestamp()",
-            Self::MySql => "UTC_TIMESTAMP(3)",
-            Self::Sqlite => "'now'",
-        })
+        match self {
+            Self::Postgres => "floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint".into(),
+            Self::MySql => self.millis("UTC_TIMESTAMP(3)"),
+            Self::Sqlite => self.millis("'now'"),
+        }
     }
 
-    /// A time in UTC, in milliseconds since the Unix epoch.
+    /// A time in UTC, to the nearest millisecond since the Unix epoch.
     pub(crate) fn millis(self, time: &str) -> String {
         match self {
-            Self::Postgres => format!("(extract(epoch FROM {time}) * 1000)::bigint"),
+            Self::Postgres => format!("(date_part('epoch', {time}) * 1000)::bigint"),
             Self::MySql => format!("TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {time}) DIV 1000"),
-            Self::Sqlite => format!("CAST((julianday({time}) - 2440587.5) * 86400000 AS INTEGER)"),
+            Self::Sqlite => format!("CAST(round((julianday({time}) - 2440587.5) * 86400000) AS INTEGER)"),
+        }
+    }
+
+    /// The reverse of [`millis`](Self::millis).
+    pub(crate) fn time(self, millis: &str) -> String {
+        match self {
+            Self::Postgres => format!("timestamptz 'epoch' + {millis} * interval '1 millisecond'"),
+            Self::MySql => format!("TIMESTAMPADD(MICROSECOND, {millis} * 1000, TIMESTAMP '1970-01-01 00:00:00')"),
+            Self::Sqlite => format!("strftime('%Y-%m-%d %H:%M:%f', {millis} / 1000.0, 'unixepoch')"),
+        }
+    }
+
+    /// The column `event_id`, as text.
+    pub(crate) fn event_id(self) -> &'static str {
+        if self == Self::Postgres { "event_id::text" } else { "event_id" }
+    }
+
+    /// A placeholder for that column.
+    pub(crate) fn event_id_param(self) -> &'static str {
+        if self == Self::Postgres { "?::uuid" } else { "?" }
+    }
+
+    /// Lets an insert choose the ids of its rows.
+    pub(crate) fn overriding_ids(self) -> &'static str {
+        if self == Self::Postgres { "OVERRIDING SYSTEM VALUE" } else { "" }
+    }
+
+    /// A table of these integers, named `semel_listed`, with the column `wanted`.
+    pub(crate) fn listed(self, values: impl Iterator<Item = i64>) -> String {
+        let values = join(values);
+        match self {
+            Self::Postgres => format!("unnest('{{{values}}}'::bigint[]) semel_listed (wanted)"),
+            Self::MySql => format!("JSON_TABLE('[{values}]', '$[*]' COLUMNS (wanted BIGINT PATH '$')) semel_listed"),
+            Self::Sqlite => format!("(SELECT value AS wanted FROM json_each('[{values}]')) semel_listed"),
         }
     }
 
@@ -90,7 +100,7 @@ impl Dialect {
         }
     }
 
-    /// An insert of one row that does nothing if its key exists.
+    /// An insert that leaves out the rows whose keys exist.
     pub(crate) fn insert_if_absent(self, rest: &str) -> String {
         match self {
             Self::MySql => format!("INSERT IGNORE INTO {rest}"),
@@ -106,15 +116,15 @@ impl Dialect {
         values: impl Iterator<Item = i64>,
         condition: &str,
     ) -> String {
-        let values = join(values);
         match self {
-            // Given a list or a range, MariaDB scans a small table, and waits for other writers' uncommitted rows.
+            // Given a list or a range, MariaDB scans a small table, and waits for other writers' uncommitted rows. The
+            // table has no alias, since that would need a default database.
             Self::MySql => format!(
-                "DELETE target FROM JSON_TABLE('[{values}]', '$[*]' COLUMNS (wanted BIGINT PATH '$')) listed \
-                 STRAIGHT_JOIN {table} target FORCE INDEX (PRIMARY) ON target.{column} = listed.wanted WHERE {condition}"
+                "DELETE {table} FROM {} STRAIGHT_JOIN {table} FORCE INDEX (PRIMARY) ON {column} = wanted WHERE {condition}",
+                self.listed(values)
             ),
             Self::Postgres | Self::Sqlite => {
-                format!("DELETE FROM {table} WHERE {condition} AND {column} IN ({values})")
+                format!("DELETE FROM {table} WHERE {condition} AND {column} IN ({})", join(values))
             }
         }
     }

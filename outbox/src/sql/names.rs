@@ -1,12 +1,23 @@
-//! The names of tables, which cannot be bound and so must be safe to write into a statement.
+//! The names of tables, which cannot be bound and so are quoted.
+
+use std::fmt;
 
 use semel_client::Error;
+use semel_consumer::internal::shell_word;
+use sha2::{Digest, Sha256};
 
 use super::Dialect;
 use crate::error::misconfigured;
 
-/// Leaves room for the longest suffix within PostgreSQL's 63 bytes, past which it truncates silently.
-const LONGEST: usize = 48;
+/// The bytes of a name that leave room for any suffix, in every database.
+const LONGEST_STEM: usize = 48;
+/// The hexadecimal digits of the hash that stands for the rest of a longer name.
+const HASH_DIGITS: usize = 8;
+/// PostgreSQL would cut a longer name short, and say so only in a notice.
+const POSTGRES_BYTES: usize = 63;
+const MYSQL_CHARACTERS: usize = 64;
+/// SQLite has no limit of its own.
+const SQLITE_BYTES: usize = 1024;
 
 /// The name of a main table, from which those of its companions and indexes follow.
 #[derive(Clone, Debug)]
@@ -14,27 +25,32 @@ pub(crate) struct TableName {
     dialect: Dialect,
     schema: Option<String>,
     name: String,
+    /// What the other names begin with.
+    stem: String,
 }
 
 impl TableName {
+    /// Takes `table` or `schema.table`. Either part may be in double quotes or backticks, as in SQL.
     pub fn parse(dialect: Dialect, text: &str) -> Result<Self, Error> {
-        let is_plain = |part: &str| {
-            part.len() <= LONGEST
-                && part.starts_with(|first: char| !first.is_ascii_digit())
-                && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        let refuse = |fault: String| {
+            let shown = &text[..text.floor_char_boundary(2 * MYSQL_CHARACTERS + 2)];
+            misconfigured(format!("{shown:?} is not a table name: {fault}"))
         };
-        let (schema, name) = text.split_once('.').map_or((None, text), |(schema, name)| (Some(schema), name));
-        if !is_plain(name) || !schema.is_none_or(is_plain) {
-            let shown = &text[..text.floor_char_boundary(2 * LONGEST + 2)];
-            return Err(misconfigured(format!(
-                "{shown:?} is not a table name: use `table` or `schema.table`, each of 1 to {LONGEST} ASCII letters, \
-                 digits and underscores, not starting with a digit"
-            )));
-        }
-        if schema.is_some() && dialect == Dialect::Sqlite {
-            return Err(misconfigured(format!("{text:?} names a schema, and SQLite has none")));
-        }
-        Ok(Self { dialect, schema: schema.map(str::to_owned), name: name.to_owned() })
+        let (first, rest) = split_part(text).map_err(refuse)?;
+        let (schema, name) = match rest.map(split_part).transpose().map_err(refuse)? {
+            None => (None, first),
+            Some(_) if dialect == Dialect::Sqlite => {
+                return Err(refuse(
+                    "it names a schema, and SQLite has none; a name with a dot needs double quotes".into(),
+                ));
+            }
+            Some((name, None)) => (Some(first), name),
+            Some(_) => {
+                return Err(refuse("use `table` or `schema.table`, and put a part with a dot in double quotes".into()));
+            }
+        };
+        schema.iter().chain([&name]).try_for_each(|part| check_part(dialect, part)).map_err(refuse)?;
+        Ok(Self { dialect, schema, stem: stem_of(&name), name })
     }
 
     /// The table with this suffix, quoted.
@@ -44,7 +60,20 @@ impl TableName {
     }
 
     pub fn unqualified(&self, suffix: &str) -> String {
-        self.dialect.quote(&format!("{}{suffix}", self.name))
+        self.dialect.quote(&self.with_suffix(suffix))
+    }
+
+    /// That table's name, as a string in a statement.
+    pub fn literal(&self, suffix: &str) -> String {
+        self.dialect.literal(&self.table(suffix))
+    }
+
+    fn with_suffix(&self, suffix: &str) -> String {
+        if suffix.is_empty() { self.name.clone() } else { format!("{}{suffix}", self.stem) }
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.dialect
     }
 
     pub fn is_qualified(&self) -> bool {
@@ -53,32 +82,119 @@ impl TableName {
 
     /// A query that gives a row if the table with this suffix exists, and has this column.
     pub fn has_column(&self, suffix: &str, column: &str) -> String {
-        let name = format!("{}{suffix}", self.name);
+        let name = self.dialect.literal(&self.with_suffix(suffix));
         match self.dialect {
             Dialect::Postgres => format!(
-                "SELECT 1::bigint FROM pg_attribute WHERE attrelid = to_regclass('{}') AND attname = '{column}'",
-                self.table(suffix)
+                "SELECT 1::bigint FROM pg_attribute WHERE attrelid = to_regclass({}) AND attname = '{column}'",
+                self.literal(suffix)
             ),
             Dialect::MySql => {
-                let schema = self.schema.as_ref().map_or("DATABASE()".into(), |schema| format!("'{schema}'"));
+                let schema = self.schema.as_ref().map_or("DATABASE()".into(), |schema| self.dialect.literal(schema));
                 format!(
                     "SELECT 1 FROM information_schema.columns \
-                     WHERE table_schema = {schema} AND table_name = '{name}' AND column_name = '{column}'"
+                     WHERE table_schema = {schema} AND table_name = {name} AND column_name = '{column}'"
                 )
             }
-            Dialect::Sqlite => format!("SELECT 1 FROM pragma_table_info('{name}') WHERE name = '{column}'"),
+            Dialect::Sqlite => format!("SELECT 1 FROM pragma_table_info({name}) WHERE name = '{column}'"),
         }
     }
 
-    /// What a `semel` command needs, after a space, to work on this table. A name needs no quotes in a shell.
+    /// A schema's or a table's name, in quotes if [`parse`](Self::parse) needs them.
+    pub fn part(name: &str) -> String {
+        match split_part(name) {
+            Ok((bare, None)) if bare == name => bare,
+            _ => Dialect::Postgres.quote(name),
+        }
+    }
+
+    /// What a `semel` command needs, after a space, to work on this table.
     pub fn flag(&self, default: &str) -> String {
-        if self.schema.is_none() && self.name == default { String::new() } else { format!(" --table {self}") }
+        match self.to_string() {
+            text if text == default => String::new(),
+            // After a space, it would be taken for a flag.
+            text if text.starts_with('-') => format!(" --table={}", shell_word(&text)),
+            text => format!(" --table {}", shell_word(&text)),
+        }
     }
 }
 
-impl std::fmt::Display for TableName {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.schema.iter().try_for_each(|schema| write!(f, "{schema}."))?;
-        f.write_str(&self.name)
+/// As [`TableName::parse`] takes it.
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.schema.iter().try_for_each(|schema| write!(f, "{}.", Self::part(schema)))?;
+        f.write_str(&Self::part(&self.name))
+    }
+}
+
+/// The first part of a name, and what follows its dot.
+fn split_part(text: &str) -> Result<(String, Option<&str>), String> {
+    let Some(quote) = text.chars().next().filter(|first| matches!(first, '"' | '`')) else {
+        let (part, rest) = text.split_once('.').map_or((text, None), |(part, rest)| (part, Some(rest)));
+        // As from a file with CRLF or a byte order mark. `migrate` would make a second set of tables.
+        if part.trim() != part || part.contains(|character: char| character.is_control() || character == '\u{feff}') {
+            return Err(
+                "it has a space at one end, or an invisible character; if that is meant, use double quotes".into()
+            );
+        }
+        return Ok((part.into(), rest));
+    };
+    let (mut part, mut rest) = (String::new(), &text[1..]);
+    loop {
+        let (piece, after) = rest.split_once(quote).ok_or("its quote is not closed")?;
+        part += piece;
+        match after.strip_prefix(quote) {
+            Some(after) => rest = after,
+            None if after.is_empty() => return Ok((part, None)),
+            None => return Ok((part, Some(after.strip_prefix('.').ok_or("only a dot may follow a closing quote")?))),
+        }
+        part.push(quote);
+    }
+}
+
+fn check_part(dialect: Dialect, part: &str) -> Result<(), String> {
+    match dialect {
+        _ if part.is_empty() || part.contains('\0') => Err("a part of it is empty, or has a NUL".into()),
+        Dialect::Postgres if part.len() > POSTGRES_BYTES => Err(format!("PostgreSQL allows {POSTGRES_BYTES} bytes")),
+        Dialect::MySql if part.chars().count() > MYSQL_CHARACTERS => {
+            Err(format!("MySQL allows {MYSQL_CHARACTERS} characters"))
+        }
+        Dialect::Sqlite if part.len() > SQLITE_BYTES => Err(format!("it has more than {SQLITE_BYTES} bytes")),
+        _ => Ok(()),
+    }
+}
+
+fn stem_of(name: &str) -> String {
+    if name.len() <= LONGEST_STEM {
+        return name.into();
+    }
+    let start = &name[..name.floor_char_boundary(LONGEST_STEM - HASH_DIGITS - 1)];
+    format!("{start}_{}", &hex::encode(Sha256::digest(name))[..HASH_DIGITS])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_shown_as_it_is_taken() {
+        for (text, sql) in [
+            ("my-schema.semel_outbox", r#""my-schema"."semel_outbox""#),
+            (r#""a.b".c"d"#, r#""a.b"."c""d""#),
+            (r#"""""#, ""),
+            (r#"" a""#, r#"" a""#),
+            (r#""""a""#, r#""""a""#),
+        ] {
+            let name = TableName::parse(Dialect::Postgres, text);
+            let parts = name.map(|name| (name.to_string(), name.table(""))).ok();
+            assert_eq!(parts, (!sql.is_empty()).then(|| (text.into(), sql.into())));
+        }
+    }
+
+    /// Databases hold tables of these names. Every later release must find them.
+    #[test]
+    fn the_companions_of_a_long_name_end_in_its_hash() {
+        let control = |length| TableName::parse(Dialect::Postgres, &"x".repeat(length)).unwrap().table("_control");
+        assert_eq!(control(48), format!("\"{}_control\"", "x".repeat(48)));
+        assert_eq!(control(63), format!("\"{}_75220b47_control\"", "x".repeat(39)));
     }
 }

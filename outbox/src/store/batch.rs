@@ -2,14 +2,18 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use semel_client::Error;
 use semel_producer::internal::record_size;
 
 use super::Ledger;
+use super::delayed::move_due;
 use super::manifest::Checkpoint;
-use super::row::{Parking, Row};
-use super::tables::{Scan, Tables};
+use super::merge::{Bounds, merge};
+use super::parking::screen;
+use super::row::{Row, StoredRow};
+use super::tables::{Control, Scan, Tables};
 
 /// The most that `batch_rows` may be.
 pub(crate) const MOST_ROWS: usize = 100_000;
@@ -30,92 +34,119 @@ pub(crate) struct Limits {
 
 #[derive(Debug, Default)]
 pub(crate) struct Batch {
-    /// In the order of their ids.
+    /// In the order of publishing.
     pub rows: Vec<Row>,
     pub checkpoint: Checkpoint,
     /// Whether the scan ended at a limit.
     pub has_more: bool,
 }
 
-/// The lowest visible ids outside the open manifests, less those that it parks.
+/// The first rows outside the open manifests, with the delayed events that are due among them, less those that it parks.
 pub(super) async fn select(
     tables: &mut dyn Tables,
     ledger: &mut Ledger,
     limits: &Limits,
-    has_parked: bool,
+    control: &mut Control,
 ) -> Result<Batch, Error> {
     if ledger.floor.wants_writers()
         && let Some(writers) = tables.writers().await?
     {
         ledger.floor.note_writers(writers);
     }
-    let mut runs: Vec<_> = ledger.open.iter().flat_map(|manifest| manifest.ids.runs()).cloned().collect();
-    let oldest_open = runs.iter().map(|run| *run.start()).min();
+    let (from, wanted) = (ledger.floor.start(), ledger.expected_rows.min(limits.rows));
+    let enqueued = read(tables, ledger, from.max(0)..=i64::MAX, wanted, limits).await?;
+    let open_ids = ledger.open.iter().flat_map(|manifest| manifest.ids.runs()).map(|run| *run.start());
+    let oldest = open_ids.filter(|id| *id >= 0).chain(enqueued.rows.first().map(|row| row.place.id)).min();
+    ledger.floor.note_scan(from, oldest, enqueued.rows.last().map(|row| row.place.id));
+
+    // Both times are from before the scan, so it has seen each row that was committed before an event of this time.
+    let rows_read_until = enqueued.cut_at().map(|time| time.saturating_sub(1));
+    let horizon = rows_read_until.unwrap_or(control.now.max(enqueued.latest().unwrap_or(i64::MIN)));
+    let moved = move_due(tables, control, horizon, limits).await?;
+    // A glance from the lowest id finds a row that was given a negative one by hand.
+    let events = if ledger.may_have_moved_events || moved.count > 0 || (from < 0 && enqueued.rows.is_empty()) {
+        read(tables, ledger, i64::MIN..=-1, wanted, limits).await?
+    } else {
+        Read::default()
+    };
+    ledger.may_have_moved_events = !events.rows.is_empty();
+
+    let events_read_until = moved.cut_at.into_iter().chain(events.cut_at()).min();
+    let is_cut = enqueued.is_cut || events_read_until.is_some();
+    let mut rows = merge(enqueued.rows, events.rows, &Bounds { events_read_until, rows_read_until, held: moved.held });
+    // Rows that are held back are looked at again only after a pause.
+    let has_progress = !rows.is_empty() || moved.count > 0;
+    let fitting = fitting(&rows, ledger, wanted, limits);
+    let has_more = has_progress && (is_cut || fitting < rows.len());
+    rows.truncate(fitting);
+    screen(tables, &mut rows, limits, control.has_parked).await?;
+    Ok(Batch { rows, checkpoint: Checkpoint::default(), has_more })
+}
+
+/// How many of the first rows make one batch.
+fn fitting(rows: &[Row], ledger: &mut Ledger, wanted: usize, limits: &Limits) -> usize {
+    let mut bytes = 0;
+    let has_room = |row: &&Row| {
+        let had_room = bytes < limits.bytes;
+        bytes += record_size(&row.record);
+        had_room
+    };
+    let fitting = rows.iter().take(wanted).take_while(has_room).count();
+    // Rows that were found sound go by themselves, or each new row that is rejected would hold them back again.
+    let sound = ledger.last_rejected.map_or(0, |last| rows.iter().take_while(|row| row.place.precedes(last)).count());
+    if sound == 0 {
+        ledger.last_rejected = None;
+        return fitting;
+    }
+    fitting.min(sound)
+}
+
+#[derive(Default)]
+struct Read {
+    /// In the order of their ids.
+    rows: Vec<Row>,
+    /// Whether it ended at a limit.
+    is_cut: bool,
+}
+
+impl Read {
+    fn latest(&self) -> Option<i64> {
+        self.rows.iter().map(|row| row.place.time).max()
+    }
+
+    fn cut_at(&self) -> Option<i64> {
+        self.latest().filter(|_| self.is_cut)
+    }
+}
+
+/// Up to one batch of the lowest visible `ids` outside the open manifests.
+async fn read(
+    tables: &mut dyn Tables,
+    ledger: &mut Ledger,
+    ids: RangeInclusive<i64>,
+    wanted: usize,
+    limits: &Limits,
+) -> Result<Read, Error> {
+    let open = ledger.open.iter().flat_map(|manifest| manifest.ids.runs());
+    let mut runs = Vec::from_iter(open.filter(|run| ids.start() <= run.end() && run.start() <= ids.end()).cloned());
     runs.sort_by_key(|run| Reverse(run.end() - run.start()));
     let (except, read_again) = runs.split_at(runs.len().min(RUNS_LEFT_OUT));
 
-    let (from, wanted) = (ledger.floor.start(), ledger.expected_rows.min(limits.rows));
     let limit = wanted + read_again.iter().map(|run| run.clone().count()).sum::<usize>();
     let (mut rows, mut bytes) = (Vec::new(), 0);
-    let scan = Scan { from, except, limit, max_record_size: limits.max_record_size };
-    let mut take = |stored: &super::row::StoredRow<'_>| {
+    let mut take = |stored: &StoredRow<'_>| {
         if rows.len() < wanted && bytes < limits.bytes && !ledger.open.iter().any(|open| open.ids.contains(stored.id)) {
             let row = Row::read(stored);
             bytes += record_size(&row.record);
             rows.push(row);
         }
     };
-    tables.scan(scan, &mut take).await?;
+    tables.scan(Scan { ids, except, limit, max_record_size: limits.max_record_size }, &mut take).await?;
 
-    let mut has_more = rows.len() == wanted || bytes >= limits.bytes;
-    if has_more {
+    let is_cut = rows.len() == wanted || bytes >= limits.bytes;
+    if is_cut {
         let would_fit = rows.len().saturating_mul(limits.bytes) / bytes.max(1) + 1;
         ledger.expected_rows = would_fit.min(wanted.saturating_mul(SCAN_GROWTH));
     }
-    // Rows that were found sound go by themselves, or each new row that is rejected would hold them back again.
-    match ledger.last_rejected.map(|last| rows.partition_point(|row| row.id < last)) {
-        None | Some(0) => ledger.last_rejected = None,
-        Some(sound) => {
-            has_more |= sound < rows.len();
-            rows.truncate(sound);
-        }
-    }
-    let oldest = oldest_open.into_iter().chain(rows.first().map(|row| row.id)).min();
-    ledger.floor.note_scan(from, oldest, rows.last().map(|row| row.id));
-    screen(tables, &mut rows, limits, has_parked).await?;
-    Ok(Batch { rows, checkpoint: Checkpoint::default(), has_more })
-}
-
-/// Parks the rows that cannot be published, and those that would overtake a parked one.
-async fn screen(tables: &mut dyn Tables, rows: &mut Vec<Row>, limits: &Limits, has_parked: bool) -> Result<(), Error> {
-    let fault_of = |row: &Row| row.fault.as_ref().or_else(|| limits.unusable_topics.get(row.record.topic())).cloned();
-    if rows.is_empty() || !(has_parked || rows.iter().any(|row| fault_of(row).is_some())) {
-        return Ok(());
-    }
-    let lanes: Vec<_> = rows.iter().map(Row::lane).collect();
-    let mut first_parked = tables.parked_lanes(&lanes.iter().flatten().copied().collect::<Vec<_>>()).await?;
-    let (mut lanes, mut parkings) = (lanes.into_iter(), Vec::new());
-    rows.retain(|row| {
-        let (lane, reason) = (lanes.next().flatten(), fault_of(row));
-        let is_behind = lane.and_then(|lane| first_parked.get(&lane)).is_some_and(|first| *first < row.id);
-        if reason.is_none() && !is_behind {
-            return true;
-        }
-        if !is_behind {
-            first_parked.extend(lane.map(|lane| (lane, row.id)));
-        }
-        parkings.push(row.parking(reason));
-        false
-    });
-    park(tables, &parkings).await
-}
-
-pub(super) async fn park(tables: &mut dyn Tables, rows: &[Parking]) -> Result<(), Error> {
-    let Some(first) = rows.first() else { return Ok(()) };
-    let reason = rows.iter().find_map(|row| row.reason.as_deref()).unwrap_or("an earlier row of the key is parked");
-    tracing::warn!(rows = rows.len(), first = first.id, ?reason, "parking rows of the outbox");
-    let mut ids: Vec<_> = rows.iter().map(|row| row.id).collect();
-    ids.sort_unstable();
-    tables.copy_to_parked(rows).await?;
-    tables.delete_rows(&ids.into_iter().collect()).await
+    Ok(Read { rows, is_cut })
 }

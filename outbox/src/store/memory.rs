@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::{Mutex, MutexGuard};
-use semel_client::internal::{ErrorExt, record_parts};
+use semel_client::internal::{ErrorExt, millis, record_parts};
 use semel_client::{Error, ErrorKind, Record};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
@@ -14,8 +14,8 @@ use tokio::time::{Instant, timeout_at};
 use super::Store;
 use super::floor::Writers;
 use super::manifest::{Checkpoint, IdRanges, Manifest};
-use super::row::{Lane, Parking, StoredRow};
-use super::tables::{Control, Scan, ShowRow, Tables, Target};
+use super::row::{Lane, Parking, Place, StoredRow};
+use super::tables::{Control, DueEvent, Scan, ShowRow, Tables, Target};
 use crate::event::EventId;
 use crate::headers;
 
@@ -49,6 +49,8 @@ pub struct Backup {
     manifests: Vec<Manifest>,
     rows: BTreeMap<i64, Arc<Columns>>,
     parked: BTreeMap<i64, (Option<Lane>, Arc<Columns>)>,
+    /// By their time, and then their id.
+    delayed: BTreeMap<(i64, i64), Arc<Columns>>,
     last_id: i64,
 }
 
@@ -61,6 +63,8 @@ struct Columns {
     headers: Option<String>,
     partition: Option<i64>,
     timestamp: Option<i64>,
+    /// For a delayed event, when it falls due.
+    created: i64,
 }
 
 impl State {
@@ -81,12 +85,13 @@ impl Default for MemoryStore {
 impl MemoryStore {
     /// Begins an application's transaction.
     pub fn begin(&self) -> MemoryWriter {
-        MemoryWriter { store: self.clone(), serial: self.state().next_serial(), rows: Vec::new() }
+        MemoryWriter { store: self.clone(), serial: self.state().next_serial(), rows: Vec::new(), delayed: Vec::new() }
     }
 
     /// How many rows wait, as in [`OutboxStatus`](crate::OutboxStatus).
     pub fn backlog(&self) -> usize {
-        self.state().data.rows.len()
+        let data = &self.state().data;
+        data.rows.len() + data.delayed.range(..(self.now() + 1, 0)).count()
     }
 
     /// How many rows are parked.
@@ -146,9 +151,12 @@ impl MemoryStore {
         self.0.state.lock()
     }
 
+    fn now(&self) -> i64 {
+        i64::try_from(self.0.started.elapsed().as_millis()).unwrap_or(i64::MAX)
+    }
+
     fn control(&self, data: &Backup) -> Control {
-        let now = i64::try_from(self.0.started.elapsed().as_millis()).unwrap_or(i64::MAX);
-        Control { now, has_parked: !data.parked.is_empty(), ..data.control.clone() }
+        Control { now: self.now(), has_parked: !data.parked.is_empty(), ..data.control.clone() }
     }
 
     async fn acquire(&self, patience: Duration) -> MemoryTables {
@@ -162,9 +170,9 @@ impl MemoryStore {
                         let serial = state.next_serial();
                         state.holder = Some((serial, Instant::now() + patience));
                         let (control, manifests) = (self.control(&state.data), state.data.manifests.clone());
-                        let (deleted, parked) = Default::default();
+                        let (deleted, parked, moved) = Default::default();
                         let store = self.clone();
-                        return MemoryTables { store, serial, patience, control, manifests, deleted, parked };
+                        return MemoryTables { store, serial, patience, control, manifests, deleted, parked, moved };
                     }
                 }
             };
@@ -179,29 +187,47 @@ pub struct MemoryWriter {
     store: MemoryStore,
     serial: u64,
     rows: Vec<(i64, Arc<Columns>)>,
+    delayed: Vec<((i64, i64), Arc<Columns>)>,
 }
 
 impl MemoryWriter {
     /// Writes a row unchecked, as a plain `INSERT` does. It gets its id now, and shows once it is committed.
     pub fn insert(&mut self, record: &Record<'_>) {
-        let (mut state, parts) = (self.store.state(), record_parts(record));
-        let columns = Columns {
-            event_id: EventId::from_bytes(u128::from(state.next_serial()).to_be_bytes()).to_string(),
+        let mut state = self.store.state();
+        let columns = Columns::new(record, state.next_serial(), self.store.now());
+        state.writers.insert(self.serial);
+        state.data.last_id += 1;
+        self.rows.push((state.data.last_id, Arc::new(columns)));
+    }
+
+    /// Likewise, for a delayed event.
+    pub fn insert_delayed(&mut self, record: &Record<'_>, delay: Duration) {
+        let serial = self.store.state().next_serial();
+        let due = self.store.now() + i64::from(millis(delay)) + 1;
+        self.delayed.push(((due, serial.cast_signed()), Arc::new(Columns::new(record, serial, due))));
+    }
+
+    /// Commits.
+    pub fn commit(mut self) {
+        let data = &mut self.store.state().data;
+        data.rows.extend(self.rows.drain(..));
+        data.delayed.extend(self.delayed.drain(..));
+    }
+}
+
+impl Columns {
+    fn new(record: &Record<'_>, serial: u64, created: i64) -> Self {
+        let parts = record_parts(record);
+        Self {
+            event_id: EventId::from_bytes(u128::from(serial).to_be_bytes()).to_string(),
             topic: parts.topic.to_string(),
             key: parts.key.as_bytes().map(<[u8]>::to_vec),
             value: parts.value.as_bytes().map(<[u8]>::to_vec),
             headers: headers::encode(parts.headers.iter().map(|(name, value)| (&**name, value.as_bytes()))),
             partition: parts.partition.map(i64::from),
             timestamp: parts.timestamp.map(|time| time.as_millis()),
-        };
-        state.writers.insert(self.serial);
-        state.data.last_id += 1;
-        self.rows.push((state.data.last_id, Arc::new(columns)));
-    }
-
-    /// Commits.
-    pub fn commit(mut self) {
-        self.store.state().data.rows.extend(self.rows.drain(..));
+            created,
+        }
     }
 }
 
@@ -223,7 +249,8 @@ impl Store for MemoryStore {
 
     async fn glance(&self, from: i64) -> Result<(Control, bool), Error> {
         let data = &self.state().data;
-        Ok((self.control(data), data.rows.range(from..).next().is_some()))
+        let has_due = data.delayed.keys().next().is_some_and(|(time, _)| *time <= self.now());
+        Ok((self.control(data), has_due || data.rows.range(from..).next().is_some()))
     }
 
     async fn lock(&self, patience: Duration) -> Result<(Box<dyn Tables>, Control), Error> {
@@ -242,6 +269,8 @@ struct MemoryTables {
     manifests: Vec<Manifest>,
     deleted: BTreeSet<i64>,
     parked: BTreeMap<i64, (Option<Lane>, Arc<Columns>)>,
+    /// By their new ids, with their keys among the delayed events.
+    moved: BTreeMap<i64, ((i64, i64), Arc<Columns>)>,
 }
 
 impl MemoryTables {
@@ -289,7 +318,9 @@ impl Tables for MemoryTables {
     async fn scan(&mut self, scan: Scan<'_>, each: ShowRow<'_>) -> Result<(), Error> {
         let state = self.state()?;
         let is_wanted = |id: &i64| !self.deleted.contains(id) && !scan.except.iter().any(|run| run.contains(id));
-        for (&id, row) in state.data.rows.range(scan.from..).filter(|(id, _)| is_wanted(id)).take(scan.limit) {
+        let moved = self.moved.range(scan.ids.clone()).map(|(id, (_, row))| (id, row));
+        let rows = state.data.rows.range(scan.ids.clone()).chain(moved);
+        for (&id, row) in rows.filter(|(id, _)| is_wanted(id)).take(scan.limit) {
             each(&StoredRow {
                 id,
                 event_id: row.event_id.as_bytes(),
@@ -299,6 +330,7 @@ impl Tables for MemoryTables {
                 headers: row.headers.as_deref().map(str::as_bytes),
                 partition: row.partition,
                 timestamp: row.timestamp,
+                created: row.created,
                 oversize: None,
             });
         }
@@ -310,16 +342,46 @@ impl Tables for MemoryTables {
         self.state().map(drop)
     }
 
-    async fn parked_lanes(&mut self, lanes: &[Lane]) -> Result<BTreeMap<Lane, i64>, Error> {
-        let (state, lanes) = (self.state()?, BTreeSet::from_iter(lanes));
-        let newest_first = state.data.parked.iter().rev();
-        Ok(newest_first.filter_map(|(id, (lane, _))| Some((lane.filter(|lane| lanes.contains(lane))?, *id))).collect())
+    async fn due_events(&mut self, horizon: i64, limit: usize) -> Result<Vec<DueEvent>, Error> {
+        let (state, until) = (self.state()?, horizon.min(self.store.now()));
+        let due = state.data.delayed.range(..=(until, i64::MAX)).take(limit).map(|(&(time, id), row)| DueEvent {
+            id,
+            event_id: row.event_id.clone(),
+            lane: Lane::of(&row.topic, row.key.as_deref()),
+            time,
+            size: row.value.as_ref().map_or(0, Vec::len),
+        });
+        Ok(due.collect())
+    }
+
+    async fn lock_events(&mut self, events: &[DueEvent]) -> Result<BTreeSet<(i64, i64)>, Error> {
+        self.state().map(|_| events.iter().map(|event| (event.id, event.time)).collect())
+    }
+
+    async fn move_events(&mut self, ids: &IdRanges, first_id: i64) -> Result<(), Error> {
+        let events = {
+            let delayed = &self.state()?.data.delayed;
+            Vec::from_iter(
+                delayed.iter().filter(|((_, id), _)| ids.contains(*id)).map(|(key, row)| (*key, row.clone())),
+            )
+        };
+        self.moved.extend((first_id..).zip(events));
+        Ok(())
+    }
+
+    async fn first_parked(&mut self, lanes: &[Lane], from: i64) -> Result<Vec<(Lane, Place)>, Error> {
+        let (state, mut lanes) = (self.state()?, BTreeSet::from_iter(lanes));
+        let if_first = |(&id, (lane, row)): (&i64, &(Option<Lane>, Arc<Columns>))| {
+            Some((lane.filter(|lane| lanes.remove(lane))?, Place { id, time: row.created }))
+        };
+        Ok(state.data.parked.range(from..).filter_map(if_first).collect())
     }
 
     async fn copy_to_parked(&mut self, rows: &[Parking]) -> Result<(), Error> {
         let copies: Vec<_> = {
             let stored = &self.state()?.data.rows;
-            rows.iter().filter_map(|row| Some((row.id, (row.lane, stored.get(&row.id)?.clone())))).collect()
+            let find = |id| stored.get(&id).or(self.moved.get(&id).map(|(_, row)| row)).cloned();
+            rows.iter().filter_map(|row| Some((row.place.id, (row.lane, find(row.place.id)?)))).collect()
         };
         self.parked.extend(copies);
         Ok(())
@@ -328,6 +390,10 @@ impl Tables for MemoryTables {
     async fn commit(self: Box<Self>) -> Result<(), Error> {
         let data = &mut self.state()?.data;
         (data.control, data.manifests) = (self.control.clone(), self.manifests.clone());
+        for (id, (key, row)) in &self.moved {
+            data.delayed.remove(key);
+            data.rows.insert(*id, row.clone());
+        }
         self.deleted.iter().for_each(|id| drop(data.rows.remove(id)));
         data.parked.extend(self.parked.clone());
         Ok(())

@@ -4,15 +4,19 @@
 //! checkpoint, and rows are deleted only on proof that their token was committed.
 
 mod batch;
+mod delayed;
 mod floor;
 mod manifest;
 pub(crate) mod memory;
+mod merge;
+mod parking;
 mod proof;
 mod row;
 mod sql;
 mod tables;
 pub(crate) mod tap;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -25,6 +29,7 @@ pub use self::manifest::{Checkpoint, Manifest, Token};
 pub(crate) use self::proof::{Evidence, Stored};
 use self::proof::{Proof, weigh};
 pub use self::row::Parking;
+use self::row::Place;
 pub(crate) use self::row::Row;
 pub(crate) use self::sql::{ROW_COLUMNS, SqlStore, read_control};
 pub use self::tables::{Control, Tables, Target};
@@ -38,7 +43,7 @@ pub trait Store: Send + Sync + 'static {
     /// Refuses tables that the protocol cannot rely on.
     async fn check(&self) -> Result<(), Error>;
 
-    /// Reads the control row without locking it, and whether there is a row with an id of at least `from`.
+    /// Reads the control row without locking it, and whether there is a due event, or a row with an id from `from` on.
     async fn glance(&self, from: i64) -> Result<(Control, bool), Error>;
 
     /// Begins a transaction, and locks the control row. A holder that is silent for `patience` loses the lock.
@@ -89,7 +94,9 @@ pub(crate) struct Ledger {
     /// How many rows the next scan asks for, going by the size of the latest.
     expected_rows: usize,
     /// The last row that Kafka has rejected, while sound rows before it are left.
-    last_rejected: Option<i64>,
+    last_rejected: Option<Place>,
+    /// Whether the outbox may have delayed events outside the open manifests.
+    may_have_moved_events: bool,
 }
 
 /// How a takeover left the tables.
@@ -210,14 +217,15 @@ impl Claim<'_> {
     /// Sets rows aside, while no manifest is open. Their keys' later rows follow as they are read.
     pub async fn park(&self, rows: &[Parking]) -> Result<(), Interruption> {
         let (mut tables, _) = self.lock_as_owner().await?;
-        batch::park(&mut *tables, rows).await?;
+        parking::park(&mut *tables, rows).await?;
         Ok(tables.commit().await?)
     }
 
     /// Whether [`advance`](Self::advance) may find rows.
     pub async fn has_news(&self, ledger: &Ledger) -> Result<bool, Interruption> {
         let (control, has_rows) = self.store.glance(ledger.floor.start()).await?;
-        Ok(has_rows || control.revision != ledger.revision || ledger.floor.needs_sweep())
+        let is_revised = control.revision != ledger.revision;
+        Ok(has_rows || is_revised || ledger.may_have_moved_events || ledger.floor.needs_sweep())
     }
 
     /// Deletes the batch that Kafka has confirmed, if there is one. Given `limits`, opens a manifest for the next.
@@ -240,17 +248,17 @@ impl Claim<'_> {
             tables.write_control(&control).await?;
         }
         if std::mem::replace(&mut ledger.revision, control.revision) != control.revision {
-            ledger.floor = ScanFloor::new();
+            (ledger.floor, ledger.may_have_moved_events) = (ScanFloor::new(), true);
             // The operator who released rows has probably created their topic.
             next.iter_mut().for_each(|(_, limits)| limits.unusable_topics.clear());
         }
         let mut batch = Batch::default();
         if let Some((token, limits)) = next {
-            batch = batch::select(&mut *tables, ledger, &limits, control.has_parked).await?;
+            batch = batch::select(&mut *tables, ledger, &limits, &mut control).await?;
             if !batch.rows.is_empty() {
                 batch.checkpoint = Checkpoint { number: ledger.latest().number + 1, token };
-                let manifest =
-                    Manifest { checkpoint: batch.checkpoint, ids: batch.rows.iter().map(|row| row.id).collect() };
+                let ids = BTreeSet::from_iter(batch.rows.iter().map(|row| row.place.id));
+                let manifest = Manifest { checkpoint: batch.checkpoint, ids: ids.into_iter().collect() };
                 tables.add_manifest(&manifest).await?;
                 ledger.open.push(manifest);
             }
@@ -277,13 +285,15 @@ impl Ledger {
             floor,
             expected_rows: batch::FIRST_SCAN,
             last_rejected: None,
+            may_have_moved_events: true,
         }
     }
 
     /// Each rejection ends a term. If every term began with a small scan, a block of such rows would take many.
     pub fn note_rejected(&mut self, rows: &[Parking]) {
         self.expected_rows = self.expected_rows.max(rows.len().saturating_mul(batch::SCAN_GROWTH));
-        self.last_rejected = rows.iter().map(|row| row.id).max();
+        self.last_rejected =
+            rows.iter().map(|row| row.place).reduce(|last, place| if last.precedes(place) { place } else { last });
     }
 
     fn latest(&self) -> Checkpoint {

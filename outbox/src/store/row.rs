@@ -22,6 +22,8 @@ pub struct StoredRow<'a> {
     pub headers: Option<&'a [u8]>,
     pub partition: Option<i64>,
     pub timestamp: Option<i64>,
+    /// `created_at`, in milliseconds.
+    pub created: i64,
     /// The row's size, if that is so large that its value and headers were left in the database.
     pub oversize: Option<i64>,
 }
@@ -31,9 +33,37 @@ pub struct StoredRow<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Lane(pub i64);
 
+impl Lane {
+    pub(super) fn of(topic: &str, key: Option<&[u8]>) -> Option<Self> {
+        let digest = Sha256::new().chain_update(topic).chain_update([0]).chain_update(key?).finalize();
+        digest.first_chunk().map(|bytes| Self(i64::from_be_bytes(*bytes)))
+    }
+}
+
+/// Where a row stands in its lane's order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    /// The row's id.
+    pub id: i64,
+    /// When it was enqueued, or fell due.
+    pub time: i64,
+}
+
+impl Place {
+    pub(super) fn was_delayed(self) -> bool {
+        self.id < 0
+    }
+
+    /// Enqueued rows go by their ids among themselves. Anything else goes by time, as in a [merge](super::merge).
+    pub(super) fn precedes(self, other: Self) -> bool {
+        let by_time = |place: Self| (place.time, place.was_delayed(), place.id);
+        if self.was_delayed() || other.was_delayed() { by_time(self) < by_time(other) } else { self.id < other.id }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Row {
-    pub id: i64,
+    pub place: Place,
     pub record: Record<'static>,
     /// Why it cannot be published. The record then has only its topic and key.
     pub fault: Option<String>,
@@ -43,7 +73,7 @@ pub(crate) struct Row {
 #[derive(Clone, Debug)]
 pub struct Parking {
     /// Which row.
-    pub id: i64,
+    pub place: Place,
     /// `None` for a null key, which has no order to keep.
     pub lane: Option<Lane>,
     /// `None` if it only follows another.
@@ -54,22 +84,21 @@ impl Row {
     pub fn read(stored: &StoredRow<'_>) -> Self {
         let bare =
             || Record::to(String::from_utf8_lossy(stored.topic).into_owned()).key(stored.key.map(<[u8]>::to_vec));
+        let place = Place { id: stored.id, time: stored.created };
         match complete(bare(), stored) {
-            Ok(record) => Self { id: stored.id, record, fault: None },
-            Err(fault) => Self { id: stored.id, record: bare(), fault: Some(fault) },
+            Ok(record) => Self { place, record, fault: None },
+            Err(fault) => Self { place, record: bare(), fault: Some(fault) },
         }
     }
 
     pub fn lane(&self) -> Option<Lane> {
         let parts = record_parts(&self.record);
-        let digest =
-            Sha256::new().chain_update(&*parts.topic).chain_update([0]).chain_update(parts.key.as_bytes()?).finalize();
-        digest.first_chunk().map(|bytes| Lane(i64::from_be_bytes(*bytes)))
+        Lane::of(&parts.topic, parts.key.as_bytes())
     }
 
     pub fn parking(&self, mut reason: Option<String>) -> Parking {
         reason.iter_mut().for_each(|reason| reason.truncate(reason.floor_char_boundary(LONGEST_REASON)));
-        Parking { id: self.id, lane: self.lane(), reason }
+        Parking { place: self.place, lane: self.lane(), reason }
     }
 }
 

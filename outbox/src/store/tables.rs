@@ -1,6 +1,6 @@
 //! The statements that a store must offer. They hold no logic.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use async_trait::async_trait;
@@ -8,7 +8,7 @@ use semel_client::Error;
 
 use super::floor::Writers;
 use super::manifest::{Checkpoint, IdRanges, Manifest, Token};
-use super::row::{Lane, Parking, StoredRow};
+use super::row::{Lane, Parking, Place, StoredRow};
 
 /// The outbox's one row of state.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +23,8 @@ pub struct Control {
     pub settled: Checkpoint,
     /// Rises when an operator puts rows back, possibly below the scan floor.
     pub revision: i64,
+    /// How many delayed events have been moved to the outbox.
+    pub moved_events: i64,
     /// Why no relay may run.
     pub halt: Option<String>,
     /// Where the rows go.
@@ -47,8 +49,8 @@ pub struct Target {
 /// Which rows to read: the lowest visible ids, in order, in one statement.
 #[derive(Debug)]
 pub struct Scan<'a> {
-    /// The lowest id to consider.
-    pub from: i64,
+    /// The ids to consider.
+    pub ids: RangeInclusive<i64>,
     /// Ids to leave out.
     pub except: &'a [RangeInclusive<i64>],
     /// The most rows.
@@ -57,13 +59,28 @@ pub struct Scan<'a> {
     pub max_record_size: usize,
 }
 
+/// A delayed event whose time has come.
+#[derive(Clone, Debug)]
+pub struct DueEvent {
+    /// Its id among the delayed events.
+    pub id: i64,
+    /// Its `event_id`.
+    pub event_id: String,
+    /// `None` for a null key.
+    pub lane: Option<Lane>,
+    /// When it fell due.
+    pub time: i64,
+    /// The bytes of its key, value and headers.
+    pub size: usize,
+}
+
 /// Takes the rows of a scan.
 pub type ShowRow<'a> = &'a mut (dyn FnMut(&StoredRow<'_>) + Send);
 
 /// One open transaction, which has locked the control row. Dropping it rolls back.
 #[async_trait]
 pub trait Tables: Send {
-    /// Stores the owner, the lease, the settled batch and the halt.
+    /// Stores the owner, the lease, the settled batch, the count of moved events and the halt.
     async fn write_control(&mut self, control: &Control) -> Result<(), Error>;
 
     /// Stores where the rows go.
@@ -87,8 +104,17 @@ pub trait Tables: Send {
     /// Deletes rows of the outbox.
     async fn delete_rows(&mut self, ids: &IdRanges) -> Result<(), Error>;
 
-    /// The lowest parked id in each of these lanes that has any.
-    async fn parked_lanes(&mut self, lanes: &[Lane]) -> Result<BTreeMap<Lane, i64>, Error>;
+    /// The first `limit` delayed events that are due both now and by `horizon`, in order.
+    async fn due_events(&mut self, horizon: i64, limit: usize) -> Result<Vec<DueEvent>, Error>;
+
+    /// Locks those of `events` that no other transaction has locked. Returns their ids, and the times that they have now.
+    async fn lock_events(&mut self, events: &[DueEvent]) -> Result<BTreeSet<(i64, i64)>, Error>;
+
+    /// Moves locked events to the outbox, where they get the ids from `first_id` on, in order.
+    async fn move_events(&mut self, ids: &IdRanges, first_id: i64) -> Result<(), Error>;
+
+    /// The parked row with the lowest id from `from` on, in each of these lanes that has any.
+    async fn first_parked(&mut self, lanes: &[Lane], from: i64) -> Result<Vec<(Lane, Place)>, Error>;
 
     /// Copies rows of the outbox to the parked ones.
     async fn copy_to_parked(&mut self, rows: &[Parking]) -> Result<(), Error>;

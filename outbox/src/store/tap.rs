@@ -1,6 +1,6 @@
 //! Lets a test delay or fail each step that a relay takes in any store.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,8 +11,8 @@ use semel_client::Error;
 use super::Store;
 use super::floor::Writers;
 use super::manifest::{IdRanges, Manifest};
-use super::row::{Lane, Parking};
-use super::tables::{Control, Scan, ShowRow, Tables, Target};
+use super::row::{Lane, Parking, Place};
+use super::tables::{Control, DueEvent, Scan, ShowRow, Tables, Target};
 
 /// Where a relay is in its exchange with the database.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,8 +126,20 @@ impl Tables for TappedTables {
         self.tables.delete_rows(ids).await
     }
 
-    async fn parked_lanes(&mut self, lanes: &[Lane]) -> Result<BTreeMap<Lane, i64>, Error> {
-        self.tables.parked_lanes(lanes).await
+    async fn due_events(&mut self, horizon: i64, limit: usize) -> Result<Vec<DueEvent>, Error> {
+        self.tables.due_events(horizon, limit).await
+    }
+
+    async fn lock_events(&mut self, events: &[DueEvent]) -> Result<BTreeSet<(i64, i64)>, Error> {
+        self.tables.lock_events(events).await
+    }
+
+    async fn move_events(&mut self, ids: &IdRanges, first_id: i64) -> Result<(), Error> {
+        self.tables.move_events(ids, first_id).await
+    }
+
+    async fn first_parked(&mut self, lanes: &[Lane], from: i64) -> Result<Vec<(Lane, Place)>, Error> {
+        self.tables.first_parked(lanes, from).await
     }
 
     async fn copy_to_parked(&mut self, rows: &[Parking]) -> Result<(), Error> {

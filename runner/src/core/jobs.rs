@@ -210,7 +210,9 @@ impl Core {
         let Some(offset) = partition.dispatch.claimed_by(worker).next().map(Message::offset) else { return };
         let (partition, attempt) = (partition.name.clone(), history.attempts);
         self.counts.failures += 1;
-        let is_spent = counts && self.config.dead_letters_after.is_some_and(|limit| history.failures >= limit);
+        let halve_after = self.config.batches.and_then(|batches| batches.halve_after).filter(|_| len > 1);
+        let limit = halve_after.into_iter().chain(self.config.dead_letters_after).min();
+        let is_spent = counts && limit.is_some_and(|limit| history.failures >= limit);
         let backoff = match how {
             Handling::Pause(pause) => {
                 self.pause_for_service(began, pause, cause, now);

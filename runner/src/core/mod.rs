@@ -77,6 +77,8 @@ pub(crate) struct Config {
 pub(crate) struct Batches {
     pub size: usize,
     pub wait: Duration,
+    /// The failures after which a batch is halved, even if it has attempts left.
+    pub halve_after: Option<u32>,
 }
 
 impl Config {

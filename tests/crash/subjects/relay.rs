@@ -1,12 +1,13 @@
-//! Three replicas of the relay and four writers, on an outbox in memory.
+//! Three replicas of the relay and five writers, one with delayed events, on an outbox in memory.
 
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use futures::TryFutureExt;
-use futures::future::{join, join_all};
+use futures::future::{join_all, join3};
 use semel_client::internal::ErrorExt;
 use semel_outbox::internal::{MemoryStore, Step, Store, relay_on, tap};
+use tokio::time::{Instant, sleep_until};
 
 use super::*;
 
@@ -54,6 +55,32 @@ impl Shop {
         }
     }
 
+    /// Enqueues delayed events and plain ones on two keys, and returns them in the order of their times.
+    async fn remind(&self, started: Instant) -> Vec<Entry> {
+        let (trial, mut timed) = (&self.trial, Vec::new());
+        while !self.is_calm.load(SeqCst) {
+            sleep(millis(1 + trial.random(400))).await;
+            // Rows get even times and events odd ones, since within one millisecond there is no order.
+            let now = started.elapsed().as_millis() as u64;
+            if now % 2 == 1 {
+                continue;
+            }
+            let (mut transaction, delay) = (self.store.begin(), 2 * trial.random(2500));
+            let row = (100 + trial.random(2), self.numbers.replace(self.numbers.get() + 1));
+            if trial.random(2) == 0 {
+                transaction.insert(&record("orders", row));
+                timed.push((now, row));
+            } else {
+                transaction.insert_delayed(&record("orders", row), millis(delay));
+                timed.push((now + delay + 1, row));
+            }
+            transaction.commit();
+        }
+        timed.sort_by_key(|(time, _)| *time);
+        sleep_until(started + millis(timed.last().map_or(0, |(time, _)| *time))).await;
+        timed.into_iter().map(|(_, row)| row).collect()
+    }
+
     /// The faults that only an outbox has.
     async fn meddle(&self, refusals: &mut Vec<Fault>) {
         match self.trial.random(12) {
@@ -94,6 +121,7 @@ pub async fn relay(replica: Replica, store: MemoryStore, is_calm: Arc<AtomicBool
 
 pub async fn story(trial: Trial, tally: Tally) -> Verdict {
     let (store, is_calm, numbers, committed_rows) = Default::default();
+    let started = Instant::now();
     let shop = Shop { trial: trial.clone(), store, is_calm, numbers, committed: committed_rows };
     let (store, is_calm) = (shop.store.clone(), shop.is_calm.clone());
     // Crashes alone never halt it.
@@ -112,7 +140,8 @@ pub async fn story(trial: Trial, tally: Tally) -> Verdict {
         shop.is_calm.store(true, SeqCst);
         tally.add("parked rows", most_parked);
     };
-    join(join_all((0..4).map(|writer| shop.write(writer))), storm).await;
+    let (_, reminders, ()) =
+        join3(join_all((0..4).map(|writer| shop.write(writer))), shop.remind(started), storm).await;
 
     let is_empty = async || {
         if shop.store.backlog() == 0 && shop.store.parked() > 0 {
@@ -126,5 +155,5 @@ pub async fn story(trial: Trial, tally: Tally) -> Verdict {
 
     let published = committed(&trial, "orders");
     tally.add("aborted records", trial.cluster().records("orders").len() - published.len());
-    check(shop.committed.take(), published)
+    check([shop.committed.take(), reminders].concat(), published)
 }

@@ -238,6 +238,24 @@ fn a_connection_that_ends_under_a_sound_handler_is_not_blamed_on_it() {
 }
 
 #[test]
+fn tables_that_refuse_a_receipt_halt_the_inbox() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let office = Office::open(db, kafka, 1).await;
+        let member = office.start(office.inbox(), book).await;
+        office.send(0..1).await;
+        office.has_passed(1).await;
+        office.db.execute("ALTER TABLE {t}inbox RENAME COLUMN attempt TO renamed").await;
+        office.send(1..2).await;
+
+        let error = member.failure().await;
+        assert_eq!(error.kind(), ErrorKind::Misconfigured);
+        assert_mentions(&error, &["attempt"]);
+        office.assert_booked([0]).await;
+    }
+    on_each_database!(story);
+}
+
+#[test]
 fn a_failure_shows_each_of_its_causes_once() {
     let of_sqlx = sqlx::Error::Io(io::Error::other("reset"));
     assert_eq!(Failure::from(of_sqlx).to_string(), "error communicating with database: reset");

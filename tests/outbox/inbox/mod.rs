@@ -1,5 +1,6 @@
 //! The inbox. Its handlers append numbers to a table, so that any loss, repeat or disorder shows.
 
+mod batches;
 mod crashes;
 mod dropping;
 mod failures;
@@ -11,5 +12,6 @@ mod logs;
 mod office;
 mod operator;
 mod redrives;
+mod stuck;
 mod tables;
 mod writers;

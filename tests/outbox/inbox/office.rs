@@ -106,6 +106,17 @@ impl<DB: TestDatabase> Office<DB> {
         Member::start(instance.clone(), inbox, consumer.build().await.unwrap(), self.db.clone(), handler)
     }
 
+    /// Like [`start`](Self::start), with batches. The handler gets one message after another, and `calls` counts batches.
+    pub async fn start_batches(
+        &self,
+        inbox: Inbox<DB>,
+        handler: impl for<'a> Fn(Desk<'a, DB>) -> Handling<'a> + Send + Sync + 'static,
+    ) -> Member {
+        let instance = self.kafka.instance();
+        let consumer = self.kafka.consumer_of(&instance.client()).group(&self.group).subscribe([&self.topic]);
+        Member::start_batches(instance, inbox, consumer.build().await.unwrap(), self.db.clone(), Box::new(handler))
+    }
+
     /// Runs an inbox that reads the first partition without joining the group.
     pub async fn start_assigned(&self, inbox: Inbox<DB>) -> Member {
         let instance = self.kafka.instance();
@@ -238,6 +249,32 @@ impl Member {
             move |message, sql| {
                 counter.fetch_add(1, SeqCst);
                 handler(Desk { number: number_of(&message), message, sql, db: db.clone() })
+            },
+            stopped,
+        ));
+        Self { instance, handle, calls, stop, task }
+    }
+
+    fn start_batches<DB: TestDatabase>(
+        instance: Instance,
+        inbox: Inbox<DB>,
+        consumer: Consumer,
+        db: Db<DB>,
+        handler: Handler<DB>,
+    ) -> Self {
+        let (handle, calls, (stop, stopped)) = (inbox.handle(), Arc::<AtomicUsize>::default(), oneshot::channel());
+        let (counter, handler) = (calls.clone(), Arc::new(handler));
+        let task = instance.spawn(inbox.run_batches(
+            consumer,
+            move |batch, sql| {
+                counter.fetch_add(1, SeqCst);
+                let (handler, db) = (handler.clone(), db.clone());
+                Box::pin(async move {
+                    for message in batch {
+                        handler(Desk { number: number_of(&message), message, sql, db: db.clone() }).await?;
+                    }
+                    Ok(())
+                })
             },
             stopped,
         ));

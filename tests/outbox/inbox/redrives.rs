@@ -56,6 +56,22 @@ fn a_copy_is_passed_over_if_its_original_is_applied_after_a_restore_or_a_rewind(
 }
 
 #[test]
+fn a_copy_in_one_batch_with_its_original_is_applied_only_if_that_is_set_aside() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, _: Kafka) {
+        let office = after_a_redrive(db).await;
+        let inbox = || office.inbox().batch_size(8).batch_wait(seconds(2)).dead_letters_after(1);
+        for handler in [book, refuse_original] {
+            office.db.execute(RESTORE).await;
+            let member = office.start_batches(inbox(), handler).await;
+            office.has_passed(13).await;
+            member.stop().await;
+            office.assert_booked(0..11).await;
+        }
+    }
+    on_each_database!(story);
+}
+
+#[test]
 fn a_copy_is_applied_if_its_original_is_set_aside_again_or_skipped_after_a_restore() {
     async fn story<DB: TestDatabase>(db: Db<DB>, _: Kafka) {
         let office = after_a_redrive(db).await;

@@ -20,7 +20,7 @@ pub async fn load_version_1<DB: TestDatabase>(db: &Db<DB>) -> Outbox<DB> {
 async fn assert_migrated<DB: TestDatabase>(db: &Db<DB>, outbox: &Outbox<DB>) {
     let status = outbox.status().await.unwrap();
     assert_eq!((status.backlog, status.parked, status.relay_id.as_str()), (4, 1, "fixture"));
-    assert_eq!(db.integers("SELECT migrated_to FROM {t}outbox_control").await, [2]);
+    assert_eq!(db.integers("SELECT migrated_to FROM {t}outbox_control").await, [3]);
     // The first release runs only while this is 1.
     assert_eq!(db.integers("SELECT schema_version FROM {t}outbox_control").await, [1]);
 }
@@ -45,7 +45,7 @@ fn tables_that_lack_a_step_take_records_and_refuse_a_relay_with_the_command() {
         let command = db.expand("`semel outbox migrate --table {t}outbox`");
         for error in [by_relay, outbox.status().await.unwrap_err()] {
             assert_eq!(error.kind(), ErrorKind::Misconfigured);
-            assert_mentions(&error, &["schema version 1", "needs 2", &command, "--print --from 1"]);
+            assert_mentions(&error, &["schema version 1", "needs 3", &command, "--print --from 1"]);
         }
         assert_eq!(db.integers("SELECT count(*) FROM {t}outbox").await, [5]);
         assert_eq!(db.integers("SELECT owner_token FROM {t}outbox_control").await, [5]);
@@ -61,8 +61,8 @@ fn the_printed_steps_from_a_version_do_what_migrating_does() {
         assert_migrated(&db, &outbox).await;
 
         assert_eq!(outbox.schema_sql_from(0).unwrap(), outbox.schema_sql());
-        assert_eq!(outbox.schema_sql_from(2).unwrap(), "");
-        assert_mentions(&outbox.schema_sql_from(3).unwrap_err(), &["up to version 2"]);
+        assert_eq!(outbox.schema_sql_from(3).unwrap(), "");
+        assert_mentions(&outbox.schema_sql_from(4).unwrap_err(), &["up to version 3"]);
     }
     on_each_database!(story);
 }

@@ -1,6 +1,7 @@
 //! The outbox as an application and an operator use it, on each database.
 
 mod connections;
+mod delayed;
 mod dropping;
 mod enqueue;
 mod leaks;
@@ -9,6 +10,7 @@ mod parking;
 mod pauses;
 mod schema;
 mod search_path;
+mod servers;
 
 use semel::{Message, Outbox, Relay};
 

@@ -1,7 +1,9 @@
 //! Creating the tables, and which tables a relay accepts.
 
 use futures::future::join_all;
-use semel::{Error, ErrorKind, NewTopic, Offset, Outbox, Record, Relay, RowId, TopicPartition, TransactionalProducer};
+use semel::{
+    Error, ErrorKind, Event, NewTopic, Offset, Outbox, Record, Relay, RowId, TopicPartition, TransactionalProducer,
+};
 use semel_consumer::internal::GroupOffsets;
 use semel_transactions::internal::send_group_offsets;
 use sqlx::Postgres;
@@ -46,12 +48,12 @@ fn missing_tables_and_newer_ones_are_refused() {
         assert_mentions(&refusal_of(&outbox, &kafka).await, &["there is no outbox", "semel outbox migrate"]);
 
         outbox.migrate().await.unwrap();
-        db.execute("UPDATE {t}outbox_control SET schema_version = 3").await;
+        db.execute("UPDATE {t}outbox_control SET schema_version = 9").await;
         let by_others = [outbox.migrate().await.unwrap_err(), outbox.status().await.unwrap_err()];
         for error in by_others.into_iter().chain([refusal_of(&outbox, &kafka).await]) {
-            assert_mentions(&error, &["schema version 3", "upgrade Semel"]);
+            assert_mentions(&error, &["schema version 9", "upgrade Semel"]);
         }
-        assert_eq!(db.integers("SELECT schema_version FROM {t}outbox_control").await, [3]);
+        assert_eq!(db.integers("SELECT schema_version FROM {t}outbox_control").await, [9]);
     }
     on_each_database!(story);
 }
@@ -88,21 +90,32 @@ fn the_printed_sql_does_what_migrating_does() {
 fn table_names_are_validated_and_quoted() {
     async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
         let named = |name: &str| Outbox::with_table(db.pool.clone(), name);
-        for name in ["", "a b", "a;b", "a\"b", "a`b", "a'b", "1st", "é", "a.", ".a", "a.b.c", &"x".repeat(49)] {
+        for name in ["", "a\0", "a.", ".a", "a.b.c", "outbox\r", " outbox", "\"a", "\"a\"b", &"x".repeat(1025)] {
             assert_mentions(&named(name).unwrap_err(), &["is not a table name"]);
         }
-        // A keyword, and the longest name, in mixed case.
-        let mut names = ["order".to_owned(), format!("{:X<48}", db.table("Mixed"))];
+        // A keyword, the longest name, and what has a meaning in SQL, a shell or a template.
+        let mut names = vec!["order".into(), format!("{:X<63}", db.table("Mixed")), "1st-é ?;'\"`\\ {table} $1".into()];
+        names.push("\"a.b\"\"\"".into());
         if DB::ENGINE == Engine::Sqlite {
             assert_mentions(&named("main.outbox").unwrap_err(), &["SQLite has none"]);
         } else {
-            db.execute("CREATE SCHEMA {t}shop").await;
-            names = names.map(|name| format!("{}.{name}", db.table("shop")));
+            let quote = if DB::ENGINE == Engine::MySql { '`' } else { '"' };
+            db.execute(&format!("CREATE SCHEMA {quote}{{t}}my-shop?'{quote}")).await;
+            names.iter_mut().for_each(|name| *name = format!("{}.{name}", db.table("my-shop?'")));
         }
-        for (name, topic) in names.iter().zip(["first", "second"]) {
-            let outbox = named(name).unwrap();
+        for (index, name) in names.iter().enumerate() {
+            let (outbox, topic) = (named(name).unwrap(), kafka.topic(&format!("orders{index}"), 1).await);
+            if index == 2 {
+                let mut sql = db.pool.acquire().await.unwrap();
+                DB::execute(&mut sql, outbox.schema_sql()).await.unwrap();
+            }
             outbox.migrate().await.unwrap();
-            assert_works(&db, &outbox, &kafka, topic).await;
+            let mut sql = db.begin().await;
+            let delayed = Event::from(Record::to(&topic).value("due")).delay(Duration::ZERO);
+            outbox.enqueue_all(&mut sql, [Record::to(&topic).value("placed").into(), delayed]).await.unwrap();
+            sql.commit().await.unwrap();
+            eventually(async || outbox.status().await.unwrap().delayed == 0).await;
+            assert_eq!(values(&relay_all(&db, &outbox, &kafka, &topic).await), ["placed", "due"]);
         }
     }
     on_each_database!(story);

@@ -1,6 +1,7 @@
-//! Measures the outbox's relay on PostgreSQL and Apache Kafka. `bench/outbox` runs it, and the README has the method.
+//! Measures the outbox's relay and the inbox on PostgreSQL and Apache Kafka. `bench/outbox` runs it, and the README has the method.
 
 mod backlog;
+mod inbox;
 mod latency;
 mod plain;
 mod relay;
@@ -9,15 +10,16 @@ mod site;
 use std::fmt;
 use std::path::PathBuf;
 
-use anyhow::Result;
-use clap::{Parser, value_parser};
+use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum, value_parser};
 use tokio::time::Instant;
 
 use crate::backlog::Backlog;
+use crate::inbox::{Reader, Topic};
 use crate::relay::RelayProcess;
 use crate::site::Site;
 
-/// Measures the outbox's relay. bench/outbox starts the servers, and supplies the first three options.
+/// Measures the outbox's relay and the inbox. bench/outbox starts the servers, and supplies the first three options.
 #[derive(Parser)]
 struct Options {
     /// The `semel` binary
@@ -38,6 +40,19 @@ struct Options {
     /// How long latency is measured
     #[arg(long, default_value_t = 20, value_parser = value_parser!(u32).range(1..=600))]
     latency_seconds: u32,
+    /// How many delayed events wait
+    #[arg(long, default_value_t = 10_000_000, value_parser = value_parser!(u64).range(1..=10_000_000))]
+    delayed: u64,
+    /// What to measure
+    #[arg(long, value_delimiter = ',', default_value = "relay,delayed,inbox")]
+    parts: Vec<Part>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    Relay,
+    Delayed,
+    Inbox,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -108,8 +123,63 @@ fn report(measure: &str, result: impl fmt::Display, target: &str, is_met: bool) 
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let options @ Options { rows, rounds, .. } = Options::parse();
-    let mut benchmark = Benchmark { site: Site::open(options).await?, peak_megabytes: 0.0 };
+    let benchmark = &mut Benchmark { site: Site::open(Options::parse()).await?, peak_megabytes: 0.0 };
+    println!("| Measure | Median (range) | Target | Verdict |\n|---|---|---|---|");
+    for part in benchmark.site.options.parts.clone() {
+        match part {
+            Part::Relay => measure_relay(benchmark).await?,
+            Part::Delayed => measure_delayed(benchmark).await?,
+            Part::Inbox => measure_inbox(&benchmark.site).await?,
+        }
+    }
+    Ok(())
+}
+
+async fn measure_inbox(site: &Site) -> Result<()> {
+    let Options { rows, rounds, .. } = site.options;
+    let (whole, short) = (Topic::load(site, rows).await?, Topic::load(site, rows.div_ceil(25)).await?);
+    whole.measure(site, Reader::PlainLoop).await?;
+    let [mut plain, mut batches, mut records] = <[Samples; 3]>::default();
+    for _ in 0..rounds {
+        plain.0.push(whole.measure(site, Reader::PlainLoop).await?);
+        batches.0.push(whole.measure(site, Reader::BatchInbox).await?);
+        records.0.push(short.measure(site, Reader::RecordInbox).await?);
+    }
+    println!("| Plain loop of multi-row inserts | {plain} | | |\n| Inbox, by record | {records} | | |");
+    let ratio = batches.median() / plain.median();
+    report("Inbox, in batches", format!("{batches}, {ratio:.2} of the loop"), "0.80", ratio >= 0.8);
+    let ratio = batches.median() / records.median();
+    report("The same, against the inbox by record", format!("{ratio:.1} times"), "10", ratio >= 10.0);
+    Ok(())
+}
+
+async fn measure_delayed(benchmark: &mut Benchmark) -> Result<()> {
+    let Options { rows, rounds, delayed, .. } = benchmark.site.options;
+    benchmark.site.prepare_delayed(delayed).await?;
+    benchmark.measure(Drain::Relay, rows).await?;
+    // Without the events, and with them.
+    let [mut rates, mut latencies] = <[[Samples; 2]; 2]>::default();
+    for round in 0..rounds {
+        for (side, waiting) in [0, delayed].into_iter().enumerate() {
+            ensure!(benchmark.site.outbox.status().await?.delayed == waiting, "other events are waiting");
+            rates[side].0.push(benchmark.measure(Drain::Relay, rows).await?);
+            if round % 2 == 1 || rounds == 1 {
+                latencies[side].0.extend(latency::measure(&benchmark.site).await?.millis.0);
+            }
+            benchmark.site.swap_delayed().await?;
+        }
+    }
+    let ratio = rates[1].median() / rates[0].median();
+    let result = format!("{}, {ratio:.2} of {} without", rates[1], rates[0]);
+    report(&format!("Relay, beside {delayed} delayed events"), result, "0.90", ratio >= 0.9);
+    let [without, with] = latencies.map(|latency| latency.median());
+    let result = format!("{with:.1} ms, and {without:.1} ms without");
+    report("Commit to reader, beside them", result, "0.90 of the speed", without / with >= 0.9);
+    Ok(())
+}
+
+async fn measure_relay(benchmark: &mut Benchmark) -> Result<()> {
+    let Options { rows, rounds, .. } = benchmark.site.options;
     for warm_up in [Drain::PlainLoop, Drain::Relay] {
         benchmark.measure(warm_up, rows).await?;
     }
@@ -125,7 +195,6 @@ async fn main() -> Result<()> {
     let delays = latency::measure(&benchmark.site).await?;
     let tenfold = benchmark.measure(Drain::Relay, 10 * rows).await?;
 
-    println!("| Measure | Median (range) | Target | Verdict |\n|---|---|---|---|");
     println!("| Plain loop, {rows} rows | {plain} | | |");
     let ratio = relay.median() / plain.median();
     report(&format!("Relay, {rows} rows"), format!("{relay}, {ratio:.2} of the loop"), "1.00", ratio >= 1.0);

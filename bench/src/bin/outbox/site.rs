@@ -14,8 +14,8 @@ pub struct Site {
     pub options: Options,
     pub pool: PgPool,
     pub outbox: Outbox<Postgres>,
-    client: Client,
-    topics: AtomicU32,
+    pub client: Client,
+    names: AtomicU32,
 }
 
 impl Site {
@@ -24,13 +24,21 @@ impl Site {
         let outbox = Outbox::new(pool.clone());
         outbox.migrate().await?;
         let client = Client::connect(&options.bootstrap).await?;
-        Ok(Self { options, pool, outbox, client, topics: AtomicU32::new(0) })
+        Ok(Self { options, pool, outbox, client, names: AtomicU32::new(0) })
     }
 
     /// Rids the outbox of its deleted rows, and returns a new topic.
     pub async fn start_afresh(&self) -> Result<String> {
         sqlx::raw_sql("TRUNCATE semel_outbox").execute(&self.pool).await?;
-        let topic = format!("outbox-{}-{}", std::process::id(), self.topics.fetch_add(1, Ordering::Relaxed));
+        self.new_topic().await
+    }
+
+    pub fn new_name(&self) -> String {
+        format!("outbox-{}-{}", std::process::id(), self.names.fetch_add(1, Ordering::Relaxed))
+    }
+
+    pub async fn new_topic(&self) -> Result<String> {
+        let topic = self.new_name();
         self.client.admin().create_topic(NewTopic::new(&topic).partitions(PARTITIONS)).await?;
         Ok(topic)
     }
@@ -38,6 +46,27 @@ impl Site {
     pub async fn reader(&self, topic: &str) -> Result<Consumer> {
         let partitions = (0..PARTITIONS).map(|partition| TopicPartition::new(topic, partition));
         Ok(Consumer::builder(&self.client).assign(partitions).isolation(Isolation::ReadCommitted).build().await?)
+    }
+
+    /// Fills a table of delayed events that are due within a year, from a day on. It is not in use yet.
+    pub async fn prepare_delayed(&self, events: u64) -> Result<()> {
+        let create = "CREATE TABLE other_delayed (LIKE semel_outbox_delayed INCLUDING ALL)";
+        let insert = "INSERT INTO other_delayed (topic, record_key, record_value, due_at_ms) \
+                      SELECT 'reminders', n::text::bytea, 'a reminder', (extract(epoch FROM now()) + 86400 + n * 3) * 1000 \
+                      FROM generate_series(1, $1) n";
+        sqlx::raw_sql(create).execute(&self.pool).await?;
+        sqlx::query(insert).bind(events as i64).execute(&self.pool).await?;
+        for statement in ["VACUUM ANALYZE other_delayed", "CHECKPOINT"] {
+            sqlx::raw_sql(statement).execute(&self.pool).await?;
+        }
+        Ok(())
+    }
+
+    /// Exchanges that table and the outbox's own, so that rounds with and without its events can alternate.
+    pub async fn swap_delayed(&self) -> Result<()> {
+        let swap = "ALTER TABLE other_delayed RENAME TO swapping; ALTER TABLE semel_outbox_delayed RENAME TO other_delayed; \
+                    ALTER TABLE swapping RENAME TO semel_outbox_delayed";
+        Ok(sqlx::raw_sql(swap).execute(&self.pool).await.map(drop)?)
     }
 
     /// Until it ends, PostgreSQL must keep every row that is deleted.

@@ -1,34 +1,58 @@
 //! The writers, the reader, and what each of them saw.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use futures::future::join_all;
 use semel::testing::{Verdict, check};
-use semel::{Client, Consumer, Database, Isolation, Message, Outbox, Record, TopicPartition};
+use semel::{Client, Consumer, Event, EventId, Isolation, Message, Outbox, Record, Timestamp, TopicPartition};
 use sqlx::Pool;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
+use super::engine::Engine;
+
 pub const WRITERS: u32 = 8;
 pub const PARTITIONS: i32 = 6;
-const KEYS: usize = 100;
+const KEYS: i64 = 100;
+/// For the rounding of three times to milliseconds.
+const ROUNDING: i64 = 2;
 
-/// A row's value. They are numbered as they are enqueued, those that will be rolled back too.
-type Serial = u64;
+type Key = i64;
+/// An event's value. They are numbered as they are enqueued, those that will be rolled back too.
+type Serial = i64;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
     pub rolled_back_rows: usize,
-    /// Transactions that committed after a row with a higher id had reached the reader.
+    /// Transactions that committed after a later row had reached the reader.
     pub overtaken_commits: usize,
+    pub delayed: usize,
+    pub cancelled: usize,
+    pub cancels_too_late: usize,
+    pub early: usize,
+    /// Events that came after one of their key which was enqueued, or fell due, after their own place was certain.
+    pub out_of_place: usize,
+}
+
+/// An event that was committed and not cancelled. Its times are in milliseconds, on the clock that all processes share.
+#[derive(Clone, Copy)]
+struct Written {
+    key: Key,
+    due: Option<i64>,
+    /// Its place in its key's order lies between these two.
+    earliest: i64,
+    latest: i64,
 }
 
 #[derive(Default)]
 struct History {
-    committed: Vec<(usize, Serial)>,
-    seen: Vec<(usize, Serial)>,
+    committed: BTreeMap<Serial, Written>,
+    cancellable: Vec<(Serial, EventId)>,
+    /// Each with the time of its publishing.
+    seen: Vec<(Key, Serial, i64)>,
     issued: Serial,
     highest_seen: Serial,
     tally: Tally,
@@ -40,6 +64,15 @@ pub struct Traffic {
     /// Held to the end of a transaction, as an application locks the row that its events are about.
     key_locks: Vec<Mutex<()>>,
     history: RefCell<History>,
+}
+
+fn now() -> i64 {
+    UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
+}
+
+pub fn numbers_of(message: &Message) -> (Key, Serial) {
+    let number = |bytes: Option<&[u8]>| str::from_utf8(bytes.unwrap()).unwrap().parse().unwrap();
+    (number(message.key()), number(message.value()))
 }
 
 impl Traffic {
@@ -56,50 +89,91 @@ impl Traffic {
         self.with(|history| history.committed.len())
     }
 
+    pub fn seen(&self) -> Vec<(Key, Serial)> {
+        self.with(|history| history.seen.iter().map(|&(key, serial, _)| (key, serial)).collect())
+    }
+
     pub fn stop_writing(&self) {
         self.with(|history| history.is_stopping = true);
     }
 
-    /// A row of a transaction that was rolled back counts as unexpected.
+    /// An event that was rolled back or cancelled counts as unexpected.
     pub fn verdict(&self) -> (Verdict, Tally) {
-        self.with(|history| (check(history.committed.clone(), history.seen.clone()), history.tally))
+        let History { committed, seen, tally, .. } = &*self.history.borrow();
+        let (mut tally, mut reached) = (*tally, BTreeMap::new());
+        for (written, published) in seen.iter().filter_map(|(_, serial, at)| Some((committed.get(serial)?, *at))) {
+            let reached = reached.entry(written.key).or_insert(written.earliest);
+            tally.early += usize::from(written.due.is_some_and(|due| published < due));
+            tally.out_of_place += usize::from(written.latest + ROUNDING < *reached);
+            *reached = written.earliest.max(*reached);
+        }
+        // The numbers tell the order of plain rows, and of delayed events with one time.
+        let lane = |key: Key, serial: &Serial| ((key, committed.get(serial).and_then(|written| written.due)), *serial);
+        let expected = committed.iter().map(|(serial, written)| lane(written.key, serial));
+        (check(expected, seen.iter().map(|(key, serial, _)| lane(*key, serial))), tally)
     }
 
-    pub async fn write<DB: Database>(&self, pool: &Pool<DB>, outbox: &Outbox<DB>) {
+    pub async fn write<DB: Engine>(&self, pool: &Pool<DB>, outbox: &Outbox<DB>) {
         let writer = async |_| {
             while !self.with(|history| history.is_stopping) {
                 self.write_transaction(pool, outbox).await;
-                sleep(Duration::from_millis(fastrand::u64(..80))).await;
+                sleep(Duration::from_millis(fastrand::u64(..if DB::IS_CONCURRENT { 80 } else { 300 }))).await;
             }
         };
         join_all((0..WRITERS).map(writer)).await;
     }
 
-    async fn write_transaction<DB: Database>(&self, pool: &Pool<DB>, outbox: &Outbox<DB>) {
-        let (key, rows) = (fastrand::usize(..KEYS), fastrand::u64(1..=20));
-        let _lock = self.key_locks[key].lock().await;
+    async fn write_transaction<DB: Engine>(&self, pool: &Pool<DB>, outbox: &Outbox<DB>) {
+        let (key, rows) = (fastrand::i64(0..KEYS), fastrand::i64(1..=20));
+        let _lock = self.key_locks[key as usize].lock().await;
         let mut transaction = pool.begin().await.unwrap();
         let serials = self.with(|history| {
             history.issued += rows;
             history.issued - rows + 1..=history.issued
         });
-        let record = |serial: Serial| Record::to(&self.topic).key(key.to_string()).value(serial.to_string());
-        outbox.enqueue_all(&mut transaction, serials.clone().map(record)).await.unwrap();
+        let (began, time) = (now(), now() + fastrand::i64(0..3000));
+        let events = Vec::from_iter(serials.map(|serial| (serial, (fastrand::u32(..5) == 0).then_some(time))));
+        let event = |&(serial, due): &(Serial, Option<i64>)| {
+            let event = Event::from(Record::to(&self.topic).key(key.to_string()).value(serial.to_string()));
+            due.into_iter().map(Timestamp::from_millis).fold(event, Event::due_at)
+        };
+        let ids = outbox.enqueue_all(&mut transaction, events.iter().map(event)).await.unwrap();
         let issued_by_now = self.with(|history| history.issued);
+        let cancelled = self.cancel_one(outbox, &mut transaction).await;
 
         // Some outlast a few batches, and a few a whole takeover.
         match fastrand::u32(..200) {
+            _ if !DB::IS_CONCURRENT => {}
             0 => sleep(Duration::from_secs(4)).await,
             1..=20 => sleep(Duration::from_millis(fastrand::u64(50..600))).await,
             _ => {}
         }
         if fastrand::u32(..10) == 0 {
             transaction.rollback().await.unwrap();
-            return self.with(|history| history.tally.rolled_back_rows += serials.count());
+            return self.with(|history| history.tally.rolled_back_rows += events.len());
         }
         self.with(|history| history.tally.overtaken_commits += usize::from(history.highest_seen > issued_by_now));
         transaction.commit().await.unwrap();
-        self.with(|history| history.committed.extend(serials.map(|serial| (key, serial))));
+        self.with(|history| {
+            for ((serial, due), id) in events.into_iter().zip(ids) {
+                let [earliest, latest] = [began, now()].map(|time| time.max(due.unwrap_or(0)));
+                history.committed.insert(serial, Written { key, due, earliest, latest });
+                history.cancellable.extend(due.map(|_| (serial, id)));
+                history.tally.delayed += usize::from(due.is_some());
+            }
+            history.tally.cancelled += usize::from(cancelled.and_then(|it| history.committed.remove(&it)).is_some());
+        });
+    }
+
+    /// Now and then cancels one of the latest delayed events, of any key. Returns it if that was in time.
+    async fn cancel_one<DB: Engine>(&self, outbox: &Outbox<DB>, sql: &mut DB::Connection) -> Option<Serial> {
+        let (serial, id) = self.with(|History { cancellable, .. }| {
+            let index = cancellable.len().checked_sub(fastrand::usize(1..300)).filter(|_| fastrand::bool())?;
+            Some(cancellable.remove(index))
+        })?;
+        let was_waiting = outbox.cancel(sql, id).await.unwrap();
+        self.with(|history| history.tally.cancels_too_late += usize::from(!was_waiting));
+        was_waiting.then_some(serial)
     }
 
     /// Reads while `work` runs, and then to the very end of the topic, where a late duplicate would be.
@@ -124,10 +198,9 @@ impl Traffic {
     }
 
     fn note(&self, message: &Message) {
-        let number = |bytes: Option<&[u8]>| str::from_utf8(bytes.unwrap()).unwrap().parse::<u64>().unwrap();
-        let (key, serial) = (number(message.key()) as usize, number(message.value()));
+        let (key, serial) = numbers_of(message);
         self.with(|history| {
-            history.seen.push((key, serial));
+            history.seen.push((key, serial, message.timestamp().as_millis()));
             history.highest_seen = history.highest_seen.max(serial);
         });
     }

@@ -1,6 +1,6 @@
 //! What a migration step consists of, and its SQL.
 
-use super::{CONTROL, FLOORS, LETTERS, MANIFESTS, MIGRATED_TO, PARKED, SEEN_IDS, SET_ASIDE};
+use super::{CONTROL, MIGRATED_TO};
 use crate::sql::{Dialect, TableName};
 
 /// Takes the tables to the next schema version. The first step of a list gives version 1.
@@ -14,7 +14,7 @@ pub(super) struct Step {
 /// cannot deadlock with running instances.
 pub(super) enum Change {
     /// Statements that do no harm when run again, even by two replicas at once. `{table}`, `{table_control}` and so on
-    /// stand for the tables' names.
+    /// stand for the tables' names, and `{name_index}` and its like for names that take no schema.
     Sql(PerDialect),
     AddColumn(Column),
 }
@@ -51,7 +51,7 @@ impl Step {
         (version > 1).then(|| {
             format!(
                 "UPDATE {control} SET {MIGRATED_TO} = {version}, schema_version = {min_reader} \
-                 WHERE coalesce({MIGRATED_TO}, 1) = {};\n",
+                 WHERE singleton = 1 AND coalesce({MIGRATED_TO}, 1) = {};\n",
                 version - 1
             )
         })
@@ -62,11 +62,16 @@ impl Change {
     pub fn sql(&self, dialect: Dialect, name: &TableName) -> String {
         match self {
             Self::Sql(template) => {
-                let suffixes = ["", CONTROL, MANIFESTS, PARKED, FLOORS, SEEN_IDS, LETTERS, SET_ASIDE].into_iter();
-                let named = suffixes.fold(template.get(dialect).to_owned(), |text, suffix| {
-                    text.replace(&format!("{{table{suffix}}}"), &name.table(suffix))
-                });
-                format!("{}\n", named.replace("{index}", &name.unqualified("_index")).trim_end())
+                let mut pieces = template.get(dialect).trim_end().split('{');
+                let mut text = pieces.next().unwrap_or_default().to_owned();
+                for (mark, after) in pieces.map(|piece| piece.split_once('}').expect("a template closes its braces")) {
+                    text += &match mark.strip_prefix("table") {
+                        Some(suffix) => name.table(suffix),
+                        None => name.unqualified(mark.trim_start_matches("name")),
+                    };
+                    text += after;
+                }
+                text + "\n"
             }
             Self::AddColumn(column) => column.add(dialect, name),
         }
@@ -81,18 +86,23 @@ impl Column {
             Dialect::Postgres => format!("ALTER TABLE {table} ADD COLUMN IF NOT EXISTS {definition};\n"),
             // MariaDB has `IF NOT EXISTS` here, and MySQL has not.
             Dialect::MySql => format!(
-                "SET @semel_change = IF(\n    EXISTS ({}),\n    'DO 0',\n    'ALTER TABLE {table} ADD COLUMN {definition}'\n);\n\
+                "SET @semel_change = IF(\n    EXISTS ({}),\n    'DO 0',\n    {}\n);\n\
                  PREPARE semel_change FROM @semel_change;\nEXECUTE semel_change;\nDEALLOCATE PREPARE semel_change;\n",
                 name.has_column(self.suffix, self.name),
+                dialect.literal(&self.add_unchecked(dialect, name)),
             ),
-            Dialect::Sqlite => format!("ALTER TABLE {table} ADD COLUMN {definition};\n"),
+            Dialect::Sqlite => format!("{};\n", self.add_unchecked(dialect, name)),
         }
+    }
+
+    pub fn add_unchecked(&self, dialect: Dialect, name: &TableName) -> String {
+        format!("ALTER TABLE {} ADD COLUMN {}", name.table(self.suffix), self.definition(dialect))
     }
 
     /// Writes the column into the statement of `script` that creates its table on SQLite.
     pub fn add_to_creation(&self, script: &mut String, name: &TableName) {
         let creation = format!("CREATE TABLE IF NOT EXISTS {} (", name.table(self.suffix));
-        let start = script.find(&creation).expect("an earlier step creates the table");
+        let start = script.find(&creation).expect("an earlier step creates the table") + creation.len();
         let ends = [",\n    PRIMARY KEY (", "\n);"].into_iter().filter_map(|end| script[start..].find(end));
         let last_column_end = start + ends.min().expect("the statement ends");
         script.insert_str(last_column_end, &format!(",\n    {}", self.definition(Dialect::Sqlite)));

@@ -13,4 +13,5 @@ CREATE TABLE IF NOT EXISTS {table_letters} (
 ) ENGINE = InnoDB;
 
 -- The inbox's offsets in Kafka carry this id, so that they are not taken for another database's.
-UPDATE {table_control} SET database_id = CONV(LEFT(SHA2(CONCAT(UUID(), RAND()), 256), 15), 16, 10) WHERE database_id IS NULL;
+UPDATE {table_control} SET database_id = CONV(LEFT(SHA2(CONCAT(UUID(), RAND()), 256), 15), 16, 10)
+    WHERE singleton = 1 AND database_id IS NULL;

@@ -26,7 +26,7 @@ CREATE TABLE IF NOT EXISTS {table_ids} (
     id_hash  VARBINARY(64) NOT NULL,
     seen_at  BIGINT NOT NULL,
     PRIMARY KEY (group_id, id_hash),
-    INDEX {index} (group_id, seen_at)
+    INDEX {name_index} (group_id, seen_at)
 ) ENGINE = InnoDB;
 
 CREATE TABLE IF NOT EXISTS {table_control} (

@@ -27,7 +27,7 @@ CREATE TABLE IF NOT EXISTS {table_ids} (
     seen_at  bigint NOT NULL,
     PRIMARY KEY (group_id, id_hash)
 );
-CREATE INDEX IF NOT EXISTS {index} ON {table_ids} (group_id, seen_at);
+CREATE INDEX IF NOT EXISTS {name_index} ON {table_ids} (group_id, seen_at);
 
 CREATE TABLE IF NOT EXISTS {table_control} (
     singleton      integer PRIMARY KEY CHECK (singleton = 1),

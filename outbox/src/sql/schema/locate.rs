@@ -1,7 +1,7 @@
 //! Whether the tables that a name leads to are this application's, and their version.
 
 use super::{CONTROL, MIGRATED_TO};
-use crate::sql::{Cells, Dialect, Sql, TableName};
+use crate::sql::{Cells, Dialect, Sql, SqlResult, TableName};
 
 /// What the control row says.
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,7 +28,7 @@ pub(super) enum Location {
 }
 
 impl Location {
-    pub async fn find(sql: &mut dyn Sql, name: &TableName) -> sqlx::Result<Self> {
+    pub async fn find(sql: &mut dyn Sql, name: &TableName) -> SqlResult<Self> {
         if sql.integer(name.has_column(CONTROL, "schema_version"), &[]).await?.is_none() {
             return Ok(Self::Absent);
         }
@@ -40,12 +40,12 @@ impl Location {
         let query = format!(
             "SELECT current_schema()::text, nspname::text, coalesce(\
                  current_schema() = current_user AND strpos(current_setting('search_path'), '$user') > 0 \
-                 AND nspname = (current_schemas(false))[2] AND has_table_privilege(to_regclass('{}'), 'INSERT, DELETE'), \
+                 AND nspname = (current_schemas(false))[2] AND has_table_privilege(to_regclass({}), 'INSERT, DELETE'), \
                  false)::integer::bigint \
              FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace \
-             WHERE pg_class.oid = to_regclass('{}') AND nspname <> current_schema()",
-            name.table(""),
-            name.table(CONTROL),
+             WHERE pg_class.oid = to_regclass({}) AND nspname <> current_schema()",
+            name.literal(""),
+            name.literal(CONTROL),
         );
         let read = |cells: &dyn Cells| {
             Ok(match cells.integer(2)? {
@@ -56,12 +56,12 @@ impl Location {
         Ok(sql.fetch(query, &[], read).await?.pop().unwrap_or(Self::Present { later_schema: None }))
     }
 
-    pub async fn versions(&self, sql: &mut dyn Sql, name: &TableName) -> sqlx::Result<Versions> {
+    pub async fn versions(&self, sql: &mut dyn Sql, name: &TableName) -> SqlResult<Versions> {
         if !matches!(self, Self::Present { .. }) {
             return Ok(Versions::default());
         }
         let is_recorded = sql.integer(name.has_column(CONTROL, MIGRATED_TO), &[]).await?.is_some();
-        let column = if is_recorded { MIGRATED_TO } else { "NULL" };
+        let column = if is_recorded { MIGRATED_TO.into() } else { sql.dialect().bigint("1") };
         let query = format!("SELECT {column}, schema_version FROM {}", name.table(CONTROL));
         let read = |cells: &dyn Cells| {
             Ok(Versions { tables: cells.maybe_integer(0)?.unwrap_or(1), min_reader: cells.integer(1)? })

@@ -5,15 +5,15 @@
 
 mod change;
 mod locate;
+mod server;
 mod steps;
 
 use semel_client::Error;
 use semel_client::internal::ErrorExt;
-use sqlx::Pool;
 
 use self::change::{Change, Step};
 use self::locate::{Location, Versions};
-use super::{Database, Dialect, Session, Sql, TableName};
+use super::{Connections, Dialect, Purpose, Session, Sql, SqlResult, TableName};
 use crate::error::{misconfigured, of_database};
 
 /// Makes PostgreSQL's replicas migrate one at a time: `IF NOT EXISTS` does not. It spells "semel".
@@ -22,6 +22,7 @@ const ADVISORY_LOCK: i64 = 0x73_65_6d_65_6c;
 pub(crate) const CONTROL: &str = "_control";
 pub(crate) const MANIFESTS: &str = "_manifests";
 pub(crate) const PARKED: &str = "_parked";
+pub(crate) const DELAYED: &str = "_delayed";
 pub(crate) const FLOORS: &str = "_floors";
 pub(crate) const SEEN_IDS: &str = "_ids";
 pub(crate) const LETTERS: &str = "_letters";
@@ -79,10 +80,11 @@ impl Schema {
         script.trim_start().to_owned()
     }
 
-    pub async fn migrate<DB: Database>(self, pool: &Pool<DB>, name: &TableName) -> Result<(), Error> {
+    pub async fn migrate(self, pool: &Connections, name: &TableName) -> Result<(), Error> {
         let migrate = async {
             // Tables that are up to date need no right to create or alter any.
-            let (session, location, found) = self.begin_change(pool, name).await?;
+            let (mut session, location, found) = self.begin_change(pool, name).await?;
+            server::check(session.sql()).await?;
             session.commit().await?;
             if let Location::OnlyElsewhere { own, other } = location {
                 tracing::warn!(
@@ -90,27 +92,20 @@ impl Schema {
                      if that one is this service's, its rows are left behind until you call with_table({:?}), or give \
                      that name to --table",
                     self.noun(),
-                    format!("{other}.{name}"),
+                    format!("{}.{name}", TableName::part(&other)),
                 );
             }
             for (version, step) in self.steps_after(found.tables) {
                 self.take_step(pool, name, version, step).await?;
             }
-            let mut session = Session::open(pool).await?;
+            let mut session = pool.begin(Purpose::Report).await?;
             self.check(session.sql(), name).await?;
-            session.finish();
-            Ok(())
+            session.commit().await
         };
         migrate.await.map_err(|error: Error| error.context(format!("could not migrate the tables of {name}")))
     }
 
-    async fn take_step<DB: Database>(
-        self,
-        pool: &Pool<DB>,
-        name: &TableName,
-        version: u32,
-        step: &Step,
-    ) -> Result<(), Error> {
+    async fn take_step(self, pool: &Connections, name: &TableName, version: u32, step: &Step) -> Result<(), Error> {
         for change in step.changes {
             let (mut session, _, found) = self.begin_change(pool, name).await?;
             if found.tables >= version.into() {
@@ -124,20 +119,16 @@ impl Schema {
         }
         let Some(record) = step.record(version, name) else { return Ok(()) };
         let (mut session, ..) = self.begin_change(pool, name).await?;
-        session.sql().execute(record, &[]).await.map_err(of_database)?;
+        session.sql().execute_batch(record).await.map_err(of_database)?;
         session.commit().await
     }
 
     /// Begins a transaction that no other migration runs beside, except on MySQL.
-    async fn begin_change<DB: Database>(
-        self,
-        pool: &Pool<DB>,
-        name: &TableName,
-    ) -> Result<(Session<DB>, Location, Versions), Error> {
-        let mut session = Session::begin(pool).await?;
+    async fn begin_change(self, pool: &Connections, name: &TableName) -> Result<(Session, Location, Versions), Error> {
+        let mut session = pool.begin(Purpose::Command).await?;
         let sql = session.sql();
-        if DB::DIALECT == Dialect::Postgres {
-            sql.execute(format!("SELECT pg_advisory_xact_lock({ADVISORY_LOCK})"), &[]).await.map_err(of_database)?;
+        if sql.dialect() == Dialect::Postgres {
+            sql.execute_batch(format!("SELECT pg_advisory_xact_lock({ADVISORY_LOCK})")).await.map_err(of_database)?;
         }
         let location = Location::find(sql, name).await.map_err(of_database)?;
         if let Location::Present { later_schema: Some(schema) } = &location {
@@ -150,8 +141,9 @@ impl Schema {
         Ok((session, location, found))
     }
 
-    /// Refuses tables that are missing, that lack a step, or that need a newer release.
+    /// Refuses a server that will not do, and tables that are missing, that lack a step, or that need a newer release.
     pub async fn check(self, sql: &mut dyn Sql, name: &TableName) -> Result<(), Error> {
+        server::check(sql).await?;
         let location = Location::find(sql, name).await.map_err(of_database)?;
         let found = location.versions(sql, name).await.map_err(of_database)?;
         self.check_readable(found, name)?;
@@ -197,8 +189,8 @@ impl Schema {
             }
             Self::Inbox => "group_id, topic, record_partition, record_offset, attempt",
         };
-        let probe = sql.execute(format!("SELECT {columns} FROM {} WHERE 1 = 0", name.table("")), &[]).await;
-        probe.map(drop).map_err(|error| {
+        let probe = sql.execute_batch(format!("SELECT {columns} FROM {} WHERE 1 = 0", name.table(""))).await;
+        probe.map_err(|error| {
             of_database(error).context(format!("could not read {name}, which must be a table of Semel's"))
         })
     }
@@ -224,16 +216,16 @@ impl Schema {
     }
 }
 
-async fn apply(sql: &mut dyn Sql, name: &TableName, change: &Change) -> sqlx::Result<()> {
-    let statements = change.sql(sql.dialect(), name);
-    let Change::AddColumn(column) = change else { return sql.execute(statements, &[]).await.map(drop) };
+async fn apply(sql: &mut dyn Sql, name: &TableName, change: &Change) -> SqlResult<()> {
+    let dialect = sql.dialect();
+    let Change::AddColumn(column) = change else { return sql.execute_batch(change.sql(dialect, name)).await };
     let has_column = name.has_column(column.suffix, column.name);
     if sql.integer(has_column.clone(), &[]).await?.is_some() {
         return Ok(());
     }
-    match sql.execute(statements, &[]).await {
+    match sql.execute_batch(column.add_unchecked(dialect, name)).await {
         // On MySQL, another replica can add it in between.
         Err(_) if sql.dialect() == Dialect::MySql && sql.integer(has_column, &[]).await?.is_some() => Ok(()),
-        outcome => outcome.map(drop),
+        outcome => outcome,
     }
 }

@@ -24,7 +24,7 @@ CREATE TABLE IF NOT EXISTS {table_parked} (
     created_at       DATETIME(3) NOT NULL,
     lane             BIGINT,
     reason           TEXT,
-    INDEX {index} (lane, id)
+    INDEX {name_index} (lane, id)
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_bin;
 
 CREATE TABLE IF NOT EXISTS {table_manifests} (

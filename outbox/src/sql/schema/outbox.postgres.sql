@@ -26,7 +26,7 @@ CREATE TABLE IF NOT EXISTS {table_parked} (
     lane             bigint,
     reason           text
 );
-CREATE INDEX IF NOT EXISTS {index} ON {table_parked} (lane, id);
+CREATE INDEX IF NOT EXISTS {name_index} ON {table_parked} (lane, id);
 
 CREATE TABLE IF NOT EXISTS {table_manifests} (
     batch_number bigint PRIMARY KEY,

@@ -29,7 +29,7 @@ CREATE TABLE IF NOT EXISTS {table_parked} (
     lane             INTEGER,
     reason           TEXT
 );
-CREATE INDEX IF NOT EXISTS {index} ON {table_parked} (lane, id);
+CREATE INDEX IF NOT EXISTS {name_index} ON {table_parked} (lane, id);
 
 CREATE TABLE IF NOT EXISTS {table_manifests} (
     batch_number INTEGER PRIMARY KEY,

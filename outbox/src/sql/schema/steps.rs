@@ -29,6 +29,18 @@ pub(super) const OUTBOX: &[Step] = &[
             add_column(CONTROL, "is_new_mirror", BIGINT),
         ],
     },
+    // `store/delayed.rs` says what the column means.
+    Step {
+        min_reader: 1,
+        changes: &[
+            add_column(CONTROL, "moved_events", BIGINT),
+            Change::Sql(PerDialect {
+                postgres: include_str!("outbox-3.postgres.sql"),
+                mysql: include_str!("outbox-3.mysql.sql"),
+                sqlite: include_str!("outbox-3.sqlite.sql"),
+            }),
+        ],
+    },
 ];
 
 pub(super) const INBOX: &[Step] = &[

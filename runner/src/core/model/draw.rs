@@ -138,7 +138,7 @@ pub fn plain_config() -> Config {
 prop_compose! {
     fn config()(
         order in select(&[Order::Key, Order::Key, Order::Partition, Order::Unordered]),
-        batches in option::of((1..7_usize, ticks(&[0, 0, 2, 8])).prop_map(|(size, wait)| Batches { size, wait })),
+        batches in option::of((1..7_usize, ticks(&[0, 0, 2, 8])).prop_map(|(size, wait)| Batches { size, wait, halve_after: None })),
         concurrency in 1..6_usize,
         rate_limit in option::weighted(0.15, (1..5_u32, ticks(&[1, 4]))),
         dead_letters_after in option::weighted(0.8, 1..4_u32),

@@ -9,23 +9,14 @@ use std::sync::LazyLock;
 use std::task::Poll;
 
 use futures::{FutureExt, poll};
-use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection};
+use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection, Row};
 use tracing::level_filters::LevelFilter;
 use tracing::subscriber::NoSubscriber;
 use tracing::{Dispatch, Event, Metadata, Subscriber, dispatcher, span};
 
-use super::{Param, Sql};
-
 /// Runs an `INSERT` of `rows` rows.
-pub(super) async fn insert(
-    connection: &mut MySqlConnection,
-    statement: String,
-    params: &[Param<'_>],
-    rows: usize,
-) -> sqlx::Result<()> {
-    let mut literals = params.iter().map(|param| literal(*param));
-    let pieces = statement.split('?').flat_map(|text| [text.to_owned(), literals.next().unwrap_or_default()]);
-    let query = sqlx::raw_sql(AssertSqlSafe(pieces.collect::<String>()));
+pub(super) async fn insert(connection: &mut MySqlConnection, statement: String, rows: usize) -> sqlx::Result<()> {
+    let query = sqlx::raw_sql(AssertSqlSafe(statement));
 
     // An idle connection queues a statement at its first poll, and sqlx logs it when its future is dropped. Dropped
     // at once, it is never slow, which also spares those who get sqlx's warnings through the `log` crate.
@@ -42,22 +33,11 @@ pub(super) async fn insert(
         }
     }
     // The answer was very quick. A later sqlx that queued nothing would look the same, and must not lose rows unnoticed.
-    let inserted = (connection as &mut dyn Sql).integer("SELECT ROW_COUNT()".into(), &[]).await?;
-    if inserted == i64::try_from(rows).ok() {
+    let inserted: i64 = connection.fetch_one(sqlx::raw_sql("SELECT ROW_COUNT()")).await?.try_get_unchecked(0)?;
+    if i64::try_from(rows) == Ok(inserted) {
         return Ok(());
     }
     Err(sqlx::Error::Protocol(format!("the server did not confirm an insert of {rows} rows")))
-}
-
-/// Means the same under any SQL mode and character set.
-fn literal(param: Param<'_>) -> String {
-    let hexadecimal = |bytes: &[u8]| format!("X'{}'", hex::encode(bytes));
-    let literal = match param {
-        Param::Integer(integer) => integer.map(|integer| integer.to_string()),
-        Param::Text(text) => text.map(|text| format!("_utf8mb4 {}", hexadecimal(text.as_bytes()))),
-        Param::Bytes(bytes) => bytes.map(hexadecimal),
-    };
-    literal.unwrap_or_else(|| "NULL".into())
 }
 
 fn without_tracing<T>(work: impl FnOnce() -> T) -> T {

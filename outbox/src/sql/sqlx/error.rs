@@ -1,24 +1,58 @@
-//! Database errors without the values that they quote, which may be a record's.
+//! sqlx's errors: their codes, and their messages without the values that they quote, which may be a record's.
 
 use std::borrow::Cow;
 use std::error::Error as StdError;
 
 use sqlx::error::{DatabaseError, ErrorKind};
 
+use crate::sql::{SqlCode, SqlError};
+
+impl From<sqlx::Error> for SqlError {
+    fn from(error: sqlx::Error) -> Self {
+        let kind = match error {
+            sqlx::Error::Configuration(_) | sqlx::Error::Tls(_) => Some(semel_client::ErrorKind::Misconfigured),
+            sqlx::Error::PoolClosed => Some(semel_client::ErrorKind::Closed),
+            _ => None,
+        };
+        let code = code_of(&error);
+        let error = Self::new(without_values(error), code);
+        match kind {
+            Some(kind) => error.of_kind(kind),
+            None => error,
+        }
+    }
+}
+
+pub(in crate::sql) fn code_of(error: &sqlx::Error) -> Option<SqlCode> {
+    let error = error.as_database_error()?;
+    if let Some(redacted) = error.try_downcast_ref::<Redacted>() {
+        return Some(redacted.sql_code.clone());
+    }
+    let code = error.code().unwrap_or_default();
+    #[cfg(feature = "mysql")]
+    if let Some(error) = error.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>() {
+        return Some(SqlCode::MySql(error.number(), code.into()));
+    }
+    #[cfg(feature = "sqlite")]
+    if error.try_downcast_ref::<sqlx::sqlite::SqliteError>().is_some() {
+        return code.parse().ok().map(SqlCode::Sqlite);
+    }
+    Some(SqlCode::Postgres(code.into()))
+}
+
 /// Replaces an error about a row's values with one that has the same code, kind, table and constraint.
 ///
 /// MySQL quotes a value in its message. PostgreSQL does too, and has the whole row in the detail that `Debug` shows.
 pub(crate) fn without_values(error: sqlx::Error) -> sqlx::Error {
-    let sqlx::Error::Database(original) = &error else { return error };
-    let (code, message) = (original.code().unwrap_or_default(), original.message());
-    // SQL's class 22 is a bad value, and 23 a violated constraint. MySQL files "Incorrect string value" under neither.
-    let is_about_values = code.len() == 5 && (code.starts_with("22") || code.starts_with("23"));
-    if !is_about_values && !message.starts_with("Incorrect string value") {
+    let (Some(original), Some(sql_code)) =
+        (error.as_database_error(), code_of(&error).filter(SqlCode::is_about_values))
+    else {
         return error;
-    }
+    };
     sqlx::Error::Database(Box::new(Redacted {
-        message: redact(message),
-        code: code.into_owned(),
+        message: redact(original.message()),
+        code: original.code().unwrap_or_default().into_owned(),
+        sql_code,
         kind: original.kind(),
         table: original.table().map(str::to_owned),
         constraint: original.constraint().map(str::to_owned),
@@ -41,6 +75,7 @@ fn redact(message: &str) -> String {
 struct Redacted {
     message: String,
     code: String,
+    sql_code: SqlCode,
     kind: ErrorKind,
     table: Option<String>,
     constraint: Option<String>,

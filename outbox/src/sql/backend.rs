@@ -1,0 +1,36 @@
+//! Lets one `Outbox` and one `Inbox` take a pool of sqlx or a [`Driver`].
+
+use std::any::Any;
+
+use super::{Connections, Driver};
+
+/// The type parameter of an [`Outbox`](crate::Outbox) or an [`Inbox`](crate::Inbox): sqlx's `Postgres`, `MySql` or
+/// `Sqlite`, or a [`Driver`]. It is not for you to implement.
+pub trait Backend: 'static {
+    /// What an inbox lends to its handler: sqlx's connection, or the driver's transaction.
+    type Sql: Send + 'static;
+
+    #[doc(hidden)]
+    fn lend(transaction: &mut (dyn Any + Send)) -> &mut Self::Sql;
+}
+
+/// What an outbox or an inbox takes its connections from: a pool of sqlx, or a [`Driver`]. It is not for you to
+/// implement.
+pub trait SqlPool<B: Backend> {
+    #[doc(hidden)]
+    fn into_connections(self) -> Connections;
+}
+
+impl<D: Driver> Backend for D {
+    type Sql = D::Transaction;
+
+    fn lend(transaction: &mut (dyn Any + Send)) -> &mut Self::Sql {
+        transaction.downcast_mut().expect("an inbox's transactions are its driver's")
+    }
+}
+
+impl<D: Driver> SqlPool<D> for D {
+    fn into_connections(self) -> Connections {
+        Connections::new(self)
+    }
+}

@@ -1,0 +1,269 @@
+//! The statements of a relay's transaction.
+
+use std::collections::BTreeSet;
+use std::iter::repeat_n;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use semel_client::internal::ErrorExt;
+use semel_client::{Error, ErrorKind};
+
+use crate::error::of_database;
+use crate::headers::WORST_EXPANSION;
+use crate::sql::schema::{CONTROL, DELAYED, MANIFESTS, PARKED};
+use crate::sql::{Cells, Dialect, Param, Session, Sql, TableName, join};
+use crate::store::MOST_ROWS;
+use crate::store::floor::Writers;
+use crate::store::manifest::{Checkpoint, IdRanges, Manifest, Token};
+use crate::store::row::{Lane, Parking, Place, StoredRow};
+use crate::store::tables::{Control, DueEvent, Scan, ShowRow, Tables, Target};
+
+/// What the outbox and the parked rows have in common.
+pub(crate) const ROW_COLUMNS: &str =
+    "id, event_id, topic, record_key, record_value, headers, record_partition, record_timestamp, created_at";
+/// From this length, a run of ids is deleted faster by a statement of its own.
+const LONG_RUN: i64 = 32;
+const PARKED_PER_STATEMENT: usize = 200;
+
+async fn delete_ids(sql: &mut dyn Sql, table: &str, ids: &IdRanges) -> Result<(), Error> {
+    let dialect = sql.dialect();
+    let (long, short): (Vec<_>, Vec<_>) =
+        ids.runs().iter().cloned().partition(|run| run.end() - run.start() >= LONG_RUN && dialect != Dialect::MySql);
+    let by_range =
+        long.iter().map(|run| format!("DELETE FROM {table} WHERE id BETWEEN {} AND {}", run.start(), run.end()));
+    let by_list = (!short.is_empty()).then(|| dialect.delete_listed(table, "id", short.into_iter().flatten(), "1 = 1"));
+    let statements = by_range.chain(by_list).collect::<Vec<_>>().join("; ");
+    if !statements.is_empty() {
+        sql.execute_batch(statements).await.map_err(of_database)?;
+    }
+    Ok(())
+}
+
+pub(super) struct SqlTables {
+    pub session: Session,
+    pub name: Arc<TableName>,
+}
+
+impl SqlTables {
+    async fn execute(&mut self, statement: String, params: &[Param<'_>]) -> Result<(), Error> {
+        self.session.sql().execute(statement, params).await.map(drop).map_err(of_database)
+    }
+}
+
+fn or_null(number: Option<i64>) -> String {
+    number.map_or("NULL".into(), |number| number.to_string())
+}
+
+#[async_trait]
+impl Tables for SqlTables {
+    async fn write_control(&mut self, control: &Control) -> Result<(), Error> {
+        let Control { owner, lease_until, settled: Checkpoint { number, token: Token(token) }, halt, .. } = control;
+        let (table, owner) = (self.name.table(CONTROL), or_null(owner.map(|owner| owner.0)));
+        let update = format!(
+            "UPDATE {table} SET owner_token = {owner}, lease_until = {lease_until}, settled_number = {number}, \
+             settled_token = {token}, moved_events = {}",
+            control.moved_events,
+        );
+        match halt {
+            Some(halt) => self.execute(format!("{update}, halt = ?"), &[halt.as_str().into()]).await,
+            None => self.execute(update, &[]).await,
+        }
+    }
+
+    async fn write_target(&mut self, target: &Target) -> Result<(), Error> {
+        let (table, is_new_mirror) = (self.name.table(CONTROL), i64::from(target.is_new_mirror));
+        let update =
+            format!("UPDATE {table} SET cluster_id = ?, checkpoint_group = ?, is_new_mirror = {is_new_mirror}");
+        self.execute(update, &[Param::Text(target.cluster_id.as_deref()), Param::Text(target.group.as_deref())]).await
+    }
+
+    async fn manifests(&mut self) -> Result<Vec<Manifest>, Error> {
+        let query =
+            format!("SELECT batch_number, token, ids FROM {} ORDER BY batch_number", self.name.table(MANIFESTS));
+        let read = |cells: &dyn Cells| {
+            Ok((Checkpoint { number: cells.integer(0)?, token: Token(cells.integer(1)?) }, cells.text(2)?))
+        };
+        let stored = self.session.sql().fetch(query, &[], read).await.map_err(of_database)?;
+        let parse = |(checkpoint, ids): (Checkpoint, String)| {
+            let damaged =
+                || format!("the ids of batch {} in {} are not readable", checkpoint.number, self.name.table(MANIFESTS));
+            let ids = IdRanges::parse(&ids, MOST_ROWS).ok_or_else(|| Error::new(ErrorKind::Corrupt, damaged()))?;
+            Ok(Manifest { checkpoint, ids })
+        };
+        stored.into_iter().map(parse).collect()
+    }
+
+    async fn add_manifest(&mut self, Manifest { checkpoint, ids }: &Manifest) -> Result<(), Error> {
+        let (table, number, token) = (self.name.table(MANIFESTS), checkpoint.number, checkpoint.token.0);
+        self.execute(format!("INSERT INTO {table} (batch_number, token, ids) VALUES ({number}, {token}, '{ids}')"), &[])
+            .await
+    }
+
+    async fn remove_manifests(&mut self, through: i64) -> Result<(), Error> {
+        self.execute(format!("DELETE FROM {} WHERE batch_number <= {through}", self.name.table(MANIFESTS)), &[]).await
+    }
+
+    async fn writers(&mut self) -> Result<Option<Writers>, Error> {
+        if self.name.dialect() != Dialect::Postgres {
+            return Ok(None);
+        }
+        let query = format!(
+            "SELECT CASE WHEN pid IS NOT NULL THEN virtualtransaction END FROM pg_locks \
+             WHERE relation = {}::regclass AND mode = 'RowExclusiveLock' AND pid IS DISTINCT FROM pg_backend_pid() \
+             AND database = (SELECT oid FROM pg_database WHERE datname = current_database())",
+            self.name.literal(""),
+        );
+        let holders = self.session.sql().fetch(query, &[], |cells| cells.maybe_text(0)).await.map_err(of_database)?;
+        // A transaction has another name once it is prepared for a two-phase commit, and would seem to have ended.
+        Ok(holders.into_iter().collect())
+    }
+
+    async fn scan(&mut self, scan: Scan<'_>, each: ShowRow<'_>) -> Result<(), Error> {
+        let (dialect, table) = (self.name.dialect(), self.name.table(""));
+        let size = format!("{} + {} / {WORST_EXPANSION}", dialect.size("record_value"), dialect.size("headers"));
+        let fits = format!("{size} <= {}", scan.max_record_size);
+        let (event_id, created) = (dialect.event_id(), dialect.millis("created_at"));
+        let except: String =
+            scan.except.iter().map(|run| format!(" AND id NOT BETWEEN {} AND {}", run.start(), run.end())).collect();
+        let query = format!(
+            "SELECT id, {event_id}, topic, record_key, CASE WHEN {fits} THEN record_value END, \
+             CASE WHEN {fits} THEN headers END, {}, record_timestamp, CASE WHEN NOT ({fits}) THEN {} + {} END, \
+             {created} FROM {table} WHERE id BETWEEN ? AND ?{except} ORDER BY id LIMIT {}",
+            dialect.bigint("record_partition"),
+            dialect.size("record_value"),
+            dialect.size("headers"),
+            scan.limit,
+        );
+        let mut show = |cells: &dyn Cells| {
+            each(&StoredRow {
+                id: cells.integer(0)?,
+                event_id: &cells.maybe_raw_text(1)?.unwrap_or_default(),
+                topic: &cells.maybe_raw_text(2)?.unwrap_or_default(),
+                key: cells.maybe_bytes(3)?.as_deref(),
+                value: cells.maybe_bytes(4)?.as_deref(),
+                headers: cells.maybe_raw_text(5)?.as_deref(),
+                partition: cells.maybe_integer(6)?,
+                timestamp: cells.maybe_integer(7)?,
+                created: cells.integer(9)?,
+                oversize: cells.maybe_integer(8)?,
+            });
+            Ok(())
+        };
+        let ends = [*scan.ids.start(), *scan.ids.end()].map(|id| Param::Integer(Some(id)));
+        self.session.sql().for_each(query, &ends, &mut show).await.map_err(of_database)
+    }
+
+    async fn delete_rows(&mut self, ids: &IdRanges) -> Result<(), Error> {
+        delete_ids(self.session.sql(), &self.name.table(""), ids).await
+    }
+
+    async fn due_events(&mut self, horizon: i64, limit: usize) -> Result<Vec<DueEvent>, Error> {
+        let (dialect, table) = (self.name.dialect(), self.name.table(DELAYED));
+        let size = ["record_key", "record_value", "headers"].map(|column| dialect.size(column)).join(" + ");
+        // In a subquery, the clock is read once, and so bounds the scan of the index.
+        let query = format!(
+            "SELECT id, {}, topic, record_key, falls_due_ms, {size} FROM {table} \
+             WHERE falls_due_ms <= ? AND falls_due_ms <= (SELECT {}) ORDER BY falls_due_ms, id LIMIT {limit}",
+            dialect.event_id(),
+            dialect.now(),
+        );
+        let read = |cells: &dyn Cells| {
+            Ok(DueEvent {
+                id: cells.integer(0)?,
+                event_id: cells.text(1)?,
+                lane: Lane::of(&cells.text(2)?, cells.maybe_bytes(3)?.as_deref()),
+                time: cells.integer(4)?,
+                size: cells.integer(5)?.try_into().unwrap_or(usize::MAX),
+            })
+        };
+        self.session.sql().fetch(query, &[Param::Integer(Some(horizon))], read).await.map_err(of_database)
+    }
+
+    async fn lock_events(&mut self, events: &[DueEvent]) -> Result<BTreeSet<(i64, i64)>, Error> {
+        let (dialect, table) = (self.name.dialect(), self.name.table(DELAYED));
+        let ids = events.iter().map(|event| event.id);
+        let (which, params) = match dialect {
+            Dialect::Sqlite => return Ok(events.iter().map(|event| (event.id, event.time)).collect()),
+            Dialect::Postgres => (format!("WHERE id IN ({})", join(ids)), Vec::new()),
+            // A cancel locks this index first and then the row. The other order would deadlock with it.
+            Dialect::MySql => (
+                format!("FORCE INDEX (by_event) WHERE event_id IN ({})", join(repeat_n('?', events.len()))),
+                events.iter().map(|event| event.event_id.as_str().into()).collect(),
+            ),
+        };
+        let query = format!("SELECT id, falls_due_ms FROM {table} {which} FOR UPDATE SKIP LOCKED");
+        let read = |cells: &dyn Cells| Ok((cells.integer(0)?, cells.integer(1)?));
+        let locked = self.session.sql().fetch(query, &params, read).await.map_err(of_database)?;
+        Ok(locked.into_iter().collect())
+    }
+
+    async fn move_events(&mut self, ids: &IdRanges, first_id: i64) -> Result<(), Error> {
+        let (dialect, outbox, delayed) = (self.name.dialect(), self.name.table(""), self.name.table(DELAYED));
+        let source = match dialect {
+            Dialect::MySql => {
+                format!("{} STRAIGHT_JOIN {delayed} FORCE INDEX (PRIMARY) ON id = wanted", dialect.listed(ids.iter()))
+            }
+            Dialect::Postgres | Dialect::Sqlite => format!("{delayed} WHERE id IN ({})", join(ids.iter())),
+        };
+        // MySQL's row numbers are unsigned, and the sum would be too.
+        let number = "row_number() OVER (ORDER BY falls_due_ms, id)";
+        let number = if dialect == Dialect::MySql { format!("CAST({number} AS SIGNED)") } else { number.into() };
+        let copy = format!(
+            "INSERT INTO {outbox} ({ROW_COLUMNS}) {} SELECT {} + {number}, event_id, topic, record_key, record_value, \
+             headers, record_partition, record_timestamp, {} FROM {source}",
+            dialect.overriding_ids(),
+            first_id - 1,
+            dialect.time("falls_due_ms"),
+        );
+        self.execute(copy, &[]).await?;
+        delete_ids(self.session.sql(), &delayed, ids).await
+    }
+
+    /// One look into the index for each lane, however many rows are parked there.
+    async fn first_parked(&mut self, lanes: &[Lane], from: i64) -> Result<Vec<(Lane, Place)>, Error> {
+        if lanes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (dialect, table, from) = (self.name.dialect(), self.name.table(PARKED), from.max(-i64::MAX));
+        let (listed, created) = (dialect.listed(lanes.iter().map(|lane| lane.0)), dialect.millis("created_at"));
+        let query = match dialect {
+            // Given `lane = wanted`, it walks the primary key if one lane has most of the rows.
+            Dialect::Postgres => format!(
+                "SELECT lane, id, {created} FROM {listed}, LATERAL (SELECT lane, id, created_at FROM {table} \
+                 WHERE (lane, id) >= (wanted, {from}) ORDER BY lane, id LIMIT 1) semel_first WHERE lane = wanted"
+            ),
+            Dialect::MySql | Dialect::Sqlite => format!(
+                "SELECT lane, id, {created} FROM {listed} {} {table} semel_first ON semel_first.id = \
+                 (SELECT id FROM {table} WHERE lane = wanted AND id >= {from} ORDER BY lane, id LIMIT 1)",
+                if dialect == Dialect::MySql { "STRAIGHT_JOIN" } else { "CROSS JOIN" },
+            ),
+        };
+        let read =
+            |cells: &dyn Cells| Ok((Lane(cells.integer(0)?), Place { id: cells.integer(1)?, time: cells.integer(2)? }));
+        self.session.sql().fetch(query, &[], read).await.map_err(of_database)
+    }
+
+    async fn copy_to_parked(&mut self, rows: &[Parking]) -> Result<(), Error> {
+        let (outbox, parked) = (self.name.table(""), self.name.table(PARKED));
+        // PostgreSQL would take a column of nulls for text.
+        let cast = if self.name.dialect() == Dialect::Postgres { "::bigint" } else { "" };
+        for chunk in rows.chunks(PARKED_PER_STATEMENT) {
+            let lanes: String = chunk
+                .iter()
+                .map(|row| format!(" WHEN {} THEN {}", row.place.id, or_null(row.lane.map(|lane| lane.0))))
+                .collect();
+            let reasons: String = chunk.iter().map(|row| format!(" WHEN {} THEN ?", row.place.id)).collect();
+            let copy = format!(
+                "INSERT INTO {parked} ({ROW_COLUMNS}, lane, reason) \
+                 SELECT {ROW_COLUMNS}, (CASE id{lanes} END){cast}, CASE id{reasons} END FROM {outbox} WHERE id IN ({})",
+                join(chunk.iter().map(|row| row.place.id)),
+            );
+            self.execute(copy, &chunk.iter().map(|row| Param::Text(row.reason.as_deref())).collect::<Vec<_>>()).await?;
+        }
+        Ok(())
+    }
+
+    async fn commit(self: Box<Self>) -> Result<(), Error> {
+        self.session.commit().await
+    }
+}

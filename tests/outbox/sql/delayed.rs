@@ -1,0 +1,290 @@
+//! Events for a later time.
+
+use std::time::UNIX_EPOCH;
+
+use semel::{EnqueueError, Event, EventId, Outbox, Record, Relay, Timestamp};
+
+use super::migrations::load_version_1;
+use super::relay_all;
+use crate::support::*;
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+fn now() -> Timestamp {
+    Timestamp::from_millis(UNIX_EPOCH.elapsed().unwrap().as_millis() as i64)
+}
+
+struct Diary<DB: TestDatabase> {
+    db: Db<DB>,
+    kafka: Kafka,
+    outbox: Outbox<DB>,
+    topic: String,
+}
+
+impl<DB: TestDatabase> Diary<DB> {
+    async fn open(db: Db<DB>, kafka: Kafka) -> Self {
+        Self { outbox: db.outbox().await, topic: kafka.topic("reminders", 1).await, db, kafka }
+    }
+
+    /// The value's first letter is the key.
+    fn event(&self, value: &str) -> Event<'static> {
+        Record::to(self.topic.clone()).key(value[..1].to_owned()).value(value.to_owned()).into()
+    }
+
+    async fn enqueue(&self, events: impl IntoIterator<Item = Event<'static>>) -> Vec<EventId> {
+        let mut sql = self.db.begin().await;
+        let ids = self.outbox.enqueue_all(&mut sql, Vec::from_iter(events)).await.unwrap();
+        sql.commit().await.unwrap();
+        ids
+    }
+
+    async fn cancel(&self, id: EventId) -> bool {
+        let mut sql = self.db.begin().await;
+        let was_waiting = self.outbox.cancel(&mut sql, id).await.unwrap();
+        sql.commit().await.unwrap();
+        was_waiting
+    }
+
+    /// Waits until only this many are not due, and then until the clock has moved on.
+    async fn until_delayed(&self, count: u64) {
+        eventually(async || self.outbox.status().await.unwrap().delayed == count).await;
+        sleep(millis(3)).await;
+    }
+
+    fn relay(&self, batch_rows: usize) -> Running {
+        Running::start(Relay::new(self.outbox.clone(), &self.kafka.client()).batch_rows(batch_rows))
+    }
+
+    async fn published(&self) -> Vec<String> {
+        values(&self.kafka.read_committed(&self.topic).await)
+    }
+
+    async fn relay_all(&self, batch_rows: usize) -> Vec<String> {
+        let relay = self.relay(batch_rows);
+        self.db.drained(&self.outbox).await;
+        relay.stop().await;
+        self.published().await
+    }
+}
+
+#[test]
+fn an_event_is_published_once_and_whole_when_it_is_due_unless_it_was_cancelled() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let diary = Diary::open(db, kafka).await;
+        let relay = diary.relay(100);
+        relay.active().await;
+        let (began, due) = (now(), Timestamp::from_millis(now().as_millis() + 900));
+        let whole = Record::to(diary.topic.clone()).key(vec![0xff]).value("a delayed").header("h", vec![0xfe]);
+        let later = ["c cancelled", "d kept"].map(|value| diary.event(value).delay(HOUR));
+        let soon = [Event::from(whole).delay(millis(600)), diary.event("b timed").due_at(due)];
+        let ids = diary.enqueue(soon.into_iter().chain(later)).await;
+
+        let mut undone = diary.db.begin().await;
+        assert!(diary.outbox.cancel(&mut undone, ids[3]).await.unwrap());
+        undone.rollback().await.unwrap();
+        assert_eq!([diary.cancel(ids[2]).await, diary.cancel(ids[2]).await], [true, false]);
+        for (count, earliest) in [(1, began.as_millis() + 600), (2, due.as_millis())] {
+            until(|| relay.handle.published() >= count).await;
+            assert!(now().as_millis() >= earliest, "event {count} was early");
+        }
+        assert!(!diary.cancel(ids[0]).await);
+        relay.stop().await;
+
+        let mut messages = diary.kafka.read_committed(&diary.topic).await;
+        messages.sort_by_key(|message| message.value().map(<[u8]>::to_vec));
+        assert_eq!(values(&messages), ["a delayed", "b timed"]);
+        assert_eq!((messages[0].key(), messages[0].header("h")), (Some(&[0xff][..]), Some(&[0xfe][..])));
+        assert_eq!(messages[0].header("id"), Some(ids[0].to_string().as_bytes()));
+        let (status, waiting) = (diary.outbox.status().await.unwrap(), diary.outbox.delayed(9).await.unwrap());
+        assert!(status.next_due_in.unwrap() > HOUR - seconds(300), "{status:?}");
+        assert_eq!((waiting.len(), &waiting[0].event_id), (1, &ids[3].to_string()));
+        assert!(waiting[0].due_at.as_millis() > began.as_millis() + 3_600_000);
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn an_event_takes_the_place_of_its_time_though_no_relay_ran_then() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let (diary, mut expected) = (Diary::open(db, kafka).await, Vec::new());
+        for batch_rows in [100, 2, 1] {
+            let [before, first, second, between, past, after] =
+                [0, 1, 2, 3, 4, 5].map(|number| format!("k {batch_rows} {number}"));
+            diary.enqueue([diary.event(&before)]).await;
+            diary.enqueue([diary.event(&second).delay(millis(60)), diary.event(&first).delay(millis(30))]).await;
+            diary.until_delayed(0).await;
+            // One whose time has passed falls due as it is enqueued.
+            let long_ago = Timestamp::from_millis(1_000_000_000_000);
+            diary.enqueue([diary.event(&between), diary.event(&past).due_at(long_ago)]).await;
+            diary.until_delayed(0).await;
+            diary.enqueue([diary.event(&after)]).await;
+
+            let status = diary.outbox.status().await.unwrap();
+            assert!(status.backlog == 6 && status.oldest_age.unwrap() < HOUR, "{status:?}");
+            expected.extend([before, first, second, between, past, after]);
+            assert_eq!(diary.relay_all(batch_rows).await, expected);
+        }
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn events_of_one_time_keep_their_order_over_many_batches_and_leave_the_ids_of_rows_alone() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let diary = Diary::open(db, kafka).await;
+        let (values, due) = (Vec::from_iter((0..1200).map(|number| format!("k{number}"))), now());
+        diary.enqueue(values.iter().map(|value| diary.event(value).due_at(due))).await;
+        diary.until_delayed(0).await;
+        assert_eq!(diary.relay_all(250).await, values);
+
+        diary.enqueue([diary.event("k")]).await;
+        assert_eq!(diary.db.integers("SELECT id FROM {t}outbox").await, [1]);
+    }
+    on_each_database!(story);
+}
+
+/// SQLite has one writer at a time, so there the relay waits for any open transaction.
+#[test]
+fn an_open_cancel_holds_up_its_own_key_alone_until_it_ends() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let diary = Diary::open(db, kafka).await;
+        let ids = diary.enqueue(["a1", "a2", "b1", "b2", "c1"].map(|value| diary.event(value).delay(millis(1)))).await;
+        let (mut undone, mut done) = (diary.db.begin().await, diary.db.begin().await);
+        assert!(diary.outbox.cancel(&mut undone, ids[0]).await.unwrap());
+        assert!(diary.outbox.cancel(&mut done, ids[2]).await.unwrap());
+        diary.until_delayed(0).await;
+        diary.enqueue(["a3", "b3", "c2"].map(|value| diary.event(value))).await;
+
+        let relay = diary.relay(100);
+        eventually(async || diary.published().await.len() >= 2).await;
+        assert_eq!(diary.published().await, ["c1", "c2"]);
+        done.commit().await.unwrap();
+        eventually(async || diary.published().await.len() >= 4).await;
+        undone.rollback().await.unwrap();
+        diary.db.drained(&diary.outbox).await;
+        relay.stop().await;
+
+        assert_eq!(diary.published().await, ["c1", "c2", "b2", "b3", "a1", "a2", "a3"]);
+    }
+    on_servers(|db, kafka| Box::pin(story(db, kafka)), |db, kafka| Box::pin(story(db, kafka)));
+}
+
+#[test]
+fn a_cancel_that_races_the_relay_says_truly_whether_it_won() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let diary = Diary::open(db, kafka).await;
+        let relay = Running::start(Relay::new(diary.outbox.clone(), &diary.kafka.client()).poll_interval(millis(1)));
+        relay.active().await;
+        let mut missed = Vec::new();
+        for number in 0..60 {
+            let value = format!("k{number}");
+            let ids = diary.enqueue([diary.event(&value).delay(Duration::ZERO)]).await;
+            sleep(millis(number % 6)).await;
+            missed.extend((!diary.cancel(ids[0]).await).then_some(value));
+        }
+        diary.db.drained(&diary.outbox).await;
+        relay.stop().await;
+        assert_eq!(diary.published().await, missed);
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn parking_keeps_the_order_of_events_and_rows() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let diary = Diary::open(db, kafka).await;
+        let write = async |value: &str, is_delayed: bool| {
+            let event = diary.event(value);
+            diary.enqueue([if is_delayed { event.delay(millis(1)) } else { event }]).await;
+            diary.until_delayed(0).await;
+        };
+        for (value, is_delayed) in
+            [("a1", false), ("a2", true), ("a3", false), ("b1", true), ("b2", false), ("b3", true)]
+        {
+            write(value, is_delayed).await;
+        }
+        diary.db.execute("UPDATE {t}outbox_delayed SET headers = '?' WHERE id = 1").await;
+        diary.db.execute("UPDATE {t}outbox SET headers = '?' WHERE id = 3").await;
+        assert_eq!(diary.relay_all(1).await, ["a1", "b1"]);
+        write("a4", true).await;
+        write("a5", false).await;
+        assert_eq!(diary.relay_all(100).await, ["a1", "b1"]);
+
+        diary.db.execute("UPDATE {t}outbox_parked SET headers = NULL").await;
+        assert_eq!(diary.outbox.release_all().await.unwrap(), 6);
+        assert_eq!(diary.relay_all(2).await[2..], ["a2", "a3", "b2", "b3", "a4", "a5"]);
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn a_service_in_any_language_can_delay_move_and_cancel_events() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let diary = Diary::open(db, kafka).await;
+        let (topic, id) = (&diary.topic, EventId::random());
+        // As the manual has them.
+        let in_an_hour = match DB::ENGINE {
+            Engine::Postgres => "extract(epoch FROM now() + interval '1 hour') * 1000",
+            Engine::MySql => "UNIX_TIMESTAMP(NOW(3) + INTERVAL 1 HOUR) * 1000",
+            Engine::Sqlite => "unixepoch('now', '+1 hour', 'subsec') * 1000",
+        };
+        let insert = |value: &str, due: &str| {
+            format!(
+                "INSERT INTO {{t}}outbox_delayed (topic, record_value, due_at_ms) VALUES ('{topic}', '{value}', {due})"
+            )
+        };
+        for value in ["moved", "waiting", "cancelled"] {
+            diary.db.execute(&insert(value, in_an_hour)).await;
+        }
+        let upper = id.to_string().to_uppercase();
+        diary.db.execute(&format!("UPDATE {{t}}outbox_delayed SET event_id = '{upper}' WHERE id = 3")).await;
+        diary.db.execute("UPDATE {t}outbox_delayed SET due_at_ms = due_at_ms - 3600000 WHERE id = 1").await;
+        assert!(diary.cancel(id).await);
+        // Seconds, microseconds, and a date's digits.
+        for mistake in ["1800000000", "1800000000000000", "20270101120000"] {
+            let mut sql = diary.db.pool.acquire().await.unwrap();
+            let refusal = DB::execute(&mut sql, diary.db.expand(&insert("early", mistake))).await.unwrap_err();
+            assert_mentions(&refusal, &["due_in_ms"]);
+        }
+
+        diary.until_delayed(1).await;
+        assert_eq!(diary.relay_all(100).await, ["moved"]);
+        assert!(diary.outbox.status().await.unwrap().next_due_in.unwrap().abs_diff(HOUR) < seconds(300));
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn two_waiting_events_cannot_share_an_id() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let diary = Diary::open(db, kafka).await;
+        let id = diary.enqueue([diary.event("k").delay(HOUR)]).await[0];
+        let mut sql = diary.db.begin().await;
+        let refusal = diary.outbox.enqueue(&mut sql, diary.event("k").id(id).delay(HOUR)).await.unwrap_err();
+        assert!(matches!(refusal, EnqueueError::Database(sqlx::Error::Database(error)) if error.is_unique_violation()));
+    }
+    on_each_database!(story);
+}
+
+/// `version_3.sql` is never edited. It has an event that was moved and not published, one that is due, and one that waits.
+#[test]
+fn an_outbox_of_version_3_is_taken_over() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, _: Kafka) {
+        let cluster = TestCluster::builder().cluster_id("fixture-cluster").topic("orders", 1).start();
+        let kafka = Kafka::embedded(cluster, semel::testing::TransactionVersion::V2);
+        load_version_1(&db).await;
+        db.execute(include_str!("version_2.sql")).await;
+        let (bytes, uuid, overriding, index) = match DB::ENGINE {
+            Engine::Postgres => ("bytea", "uuid", "OVERRIDING SYSTEM VALUE", "{t}by_event"),
+            Engine::MySql => ("LONGBLOB", "CHAR(36)", "", "by_event"),
+            Engine::Sqlite => ("BLOB", "TEXT", "", "{t}by_event"),
+        };
+        let fixture = include_str!("version_3.sql").replace("{bytes}", bytes).replace("{uuid}", uuid);
+        db.execute(&fixture.replace("{overriding}", overriding).replace("{index}", index)).await;
+
+        let outbox = db.outbox().await;
+        assert_eq!(values(&relay_all(&db, &outbox, &kafka, "orders").await), ["before", "moved", "due", "after"]);
+        assert_eq!(outbox.status().await.unwrap().delayed, 1);
+    }
+    on_each_database!(story);
+}
