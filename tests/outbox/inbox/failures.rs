@@ -241,7 +241,7 @@ fn a_connection_that_ends_under_a_sound_handler_is_not_blamed_on_it() {
 fn tables_that_refuse_a_receipt_halt_the_inbox() {
     async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
         let office = Office::open(db, kafka, 1).await;
-        let member = office.start(office.inbox(), book).await;
+        let member = office.start(office.inbox().drain_timeout(millis(0)), book).await;
         office.send(0..1).await;
         office.has_passed(1).await;
         office.db.execute("ALTER TABLE {t}inbox RENAME COLUMN attempt TO renamed").await;

@@ -123,13 +123,17 @@ impl Schema {
         session.commit().await
     }
 
-    /// Begins a transaction that no other migration runs beside, except on MySQL.
+    /// Begins a transaction that no other migration runs beside. On MySQL, each statement is committed by itself.
     async fn begin_change(self, pool: &Connections, name: &TableName) -> Result<(Session, Location, Versions), Error> {
         let mut session = pool.begin(Purpose::Command).await?;
         let sql = session.sql();
-        if sql.dialect() == Dialect::Postgres {
-            sql.execute_batch(format!("SELECT pg_advisory_xact_lock({ADVISORY_LOCK})")).await.map_err(of_database)?;
-        }
+        let prepared = match sql.dialect() {
+            Dialect::Postgres => sql.execute_batch(format!("SELECT pg_advisory_xact_lock({ADVISORY_LOCK})")).await,
+            // A transaction that read a table and then wrote to it would deadlock with another replica's `ALTER`.
+            Dialect::MySql => sql.execute_batch("SET SESSION autocommit = 1".into()).await,
+            Dialect::Sqlite => Ok(()),
+        };
+        prepared.map_err(of_database)?;
         let location = Location::find(sql, name).await.map_err(of_database)?;
         if let Location::Present { later_schema: Some(schema) } = &location {
             // A table that a step creates belongs with the others.
