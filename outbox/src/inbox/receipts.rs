@@ -1,6 +1,7 @@
 //! One group's receipts, and the transactions in which they are written.
 
 use std::collections::BTreeMap;
+use std::fmt::{self, Display};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -69,6 +70,26 @@ impl Receipt {
     }
 }
 
+/// What an insert does about a receipt that is there already.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum OnConflict {
+    Skip,
+    /// On PostgreSQL, this halves the insert's cost.
+    Fail,
+}
+
+/// [`Receipt::COLUMNS`] for several receipts, which PostgreSQL reads far faster in this form than as rows.
+fn columns_of(receipts: &[Receipt]) -> String {
+    let column = |value: fn(&Receipt) -> Option<i64>| {
+        let first = value(&receipts[0]);
+        if receipts.iter().all(|receipt| value(receipt) == first) {
+            return format!("({})::bigint", literal(first));
+        }
+        format!("unnest('{{{}}}'::bigint[])", join(receipts.iter().map(|receipt| literal(value(receipt)))))
+    };
+    join([column(|it| Some(it.offset)), column(|it| stored_epoch(it.leader_epoch)), column(|it| it.timestamp)])
+}
+
 pub(super) fn read_epoch(cells: &dyn Cells, column: usize) -> SqlResult<LeaderEpoch> {
     Ok(cells.maybe_integer(column)?.and_then(|epoch| epoch.try_into().ok()).map_or(LeaderEpoch::NONE, LeaderEpoch))
 }
@@ -77,8 +98,11 @@ pub(super) fn stored_epoch(epoch: LeaderEpoch) -> Option<i64> {
     epoch.known().map(|epoch| epoch.0.into())
 }
 
-pub(super) fn literal(integer: Option<i64>) -> String {
-    integer.map_or_else(|| "NULL".into(), |integer| integer.to_string())
+pub(super) fn literal(integer: Option<i64>) -> impl Display {
+    fmt::from_fn(move |f| match integer {
+        Some(integer) => integer.fmt(f),
+        None => f.write_str("NULL"),
+    })
 }
 
 /// Reads the columns `topic, record_partition`.
@@ -143,22 +167,29 @@ impl Receipts {
         receipts: &[Receipt],
         attempt: i64,
     ) -> SqlResult<usize> {
-        let (dialect, mut inserted) = (sql.dialect(), 0);
-        let target =
-            format!("{} (group_id, topic, record_partition, {}, attempt)", self.name.table(""), Receipt::COLUMNS);
+        self.insert_with(sql, partition, receipts, attempt, OnConflict::Skip).await
+    }
+
+    pub async fn insert_with(
+        &self,
+        sql: &mut dyn Sql,
+        partition: &TopicPartition,
+        receipts: &[Receipt],
+        attempt: i64,
+        on_conflict: OnConflict,
+    ) -> SqlResult<usize> {
+        let (dialect, table, mut inserted) = (sql.dialect(), self.name.table(""), 0);
         for chunk in receipts.chunks(RECEIPTS_PER_INSERT) {
-            // PostgreSQL reads three arrays in a fraction of the time that it takes to plan as many rows.
             let (rows, copies) = if dialect == Dialect::Postgres && chunk.len() > 1 {
-                let array = |column: fn(&Receipt) -> Option<i64>| {
-                    format!("unnest('{{{}}}'::bigint[])", join(chunk.iter().map(|receipt| literal(column(receipt)))))
-                };
-                let columns =
-                    [array(|it| Some(it.offset)), array(|it| stored_epoch(it.leader_epoch)), array(|it| it.timestamp)];
-                (format!("SELECT ?, ?, ?, {}, {attempt}", join(columns)), 1)
+                (format!("SELECT ?, ?, ?, {}, {attempt}", columns_of(chunk)), 1)
             } else {
                 (format!("VALUES {}", join(chunk.iter().map(|receipt| receipt.values(attempt)))), chunk.len())
             };
-            let insert = dialect.insert_if_absent(&format!("{target} {rows}"));
+            let rest = format!("{table} (group_id, topic, record_partition, {}, attempt) {rows}", Receipt::COLUMNS);
+            let insert = match on_conflict {
+                OnConflict::Skip => dialect.insert_if_absent(&rest),
+                OnConflict::Fail => format!("INSERT INTO {rest}"),
+            };
             inserted += sql.execute(insert, &self.params(partition).repeat(copies)).await? as usize;
         }
         Ok(inserted)

@@ -15,10 +15,10 @@ use tokio::sync::Notify;
 use super::halt::Halt;
 use super::log_check::LogWatch;
 use super::origin::{Original, find_original};
-use super::receipts::Receipts;
-use super::standing::{Standing, sign_for};
+use super::receipts::{OnConflict, Receipts};
+use super::standing::{Signing, Standing, sign_for};
 use crate::error::is_final;
-use crate::sql::{Purpose, Session, Sql, is_outage};
+use crate::sql::{Dialect, Purpose, Session, Sql, is_outage};
 
 const SWALLOWED: &str = "the handler returned Ok, but its transaction had failed or ended; pass SQL errors on with `?`";
 
@@ -77,10 +77,8 @@ impl Reception {
         originals: &[Original],
     ) -> Result<(), Failure> {
         let (receipts, attempt) = (&self.receipts, (self.environment.random() >> 1).cast_signed());
-        let begin = receipts.in_time(receipts.pool.try_begin(Purpose::Handler(receipts.idle_timeout)));
-        let mut session = begin.await.map_err(|error| self.own_failure(error))?;
-        let signing = sign_for(receipts, session.sql(), &messages, originals, attempt, self.deduplicates);
-        let standings = receipts.in_time(signing).await.map_err(|error| self.own_failure(error))?;
+        let (mut session, standings) =
+            self.begin(&messages, originals, attempt).await.map_err(|error| self.own_failure(error))?;
 
         let offsets = Vec::from_iter(messages.iter().map(|message| message.offset().0));
         let (mut new, mut is_worth_committing) = (Vec::new(), false);
@@ -121,6 +119,31 @@ impl Reception {
         }
         receipts.witness.lock().note_receipts(partition, offsets);
         Ok(())
+    }
+
+    /// Begins a transaction, and writes the receipts.
+    async fn begin(
+        &self,
+        messages: &[Message],
+        originals: &[Original],
+        attempt: i64,
+    ) -> Result<(Session, Vec<Standing>), Error> {
+        let receipts = &self.receipts;
+        let is_worth_a_try = messages.len() > 1 && receipts.pool.dialect() == Dialect::Postgres;
+        let on_conflict = if is_worth_a_try { OnConflict::Fail } else { OnConflict::Skip };
+        let mut signing = Signing { attempt, on_conflict, deduplicates: self.deduplicates };
+        loop {
+            let mut session =
+                receipts.in_time(receipts.pool.try_begin(Purpose::Handler(receipts.idle_timeout))).await?;
+            match receipts.in_time(sign_for(receipts, session.sql(), messages, originals, signing)).await {
+                // A conflict is rare: the receipts that were there at the load have been passed over.
+                Err(error) if signing.on_conflict == OnConflict::Fail && is_final(&error) => {
+                    receipts.in_time(session.rollback()).await?;
+                    signing.on_conflict = OnConflict::Skip;
+                }
+                standings => return Ok((session, standings?)),
+            }
+        }
     }
 
     async fn apply(&self, messages: Vec<Message>, sql: &mut dyn Sql, attempt: i64) -> Result<(), Failure> {

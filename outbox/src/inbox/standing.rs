@@ -7,7 +7,7 @@ use semel_consumer::Message;
 use super::floor::Floor;
 use super::ids;
 use super::origin::Original;
-use super::receipts::{Receipt, Receipts};
+use super::receipts::{OnConflict, Receipt, Receipts};
 use crate::event::ID_HEADER;
 use crate::sql::{Sql, SqlResult};
 
@@ -26,18 +26,25 @@ pub(super) enum Standing {
     DoubtfulCopy(i64),
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Signing {
+    /// A random number, which tells this transaction's receipts from any others.
+    pub attempt: i64,
+    pub on_conflict: OnConflict,
+    pub deduplicates: bool,
+}
+
 /// `messages` are of one partition, and in its order. Each has its entry in `originals`, and gets one in the result.
 pub(super) async fn sign_for(
     receipts: &Receipts,
     sql: &mut dyn Sql,
     messages: &[Message],
     originals: &[Original],
-    attempt: i64,
-    deduplicates: bool,
+    Signing { attempt, on_conflict, deduplicates }: Signing,
 ) -> SqlResult<Vec<Standing>> {
     let (partition, own) = (messages[0].topic_partition(), Vec::from_iter(messages.iter().map(Receipt::of)));
     // In this order: a floor that was read first could rise, and its receipts go, before the insert.
-    let are_all_new = receipts.insert(sql, partition, &own, attempt).await? == own.len();
+    let are_all_new = receipts.insert_with(sql, partition, &own, attempt, on_conflict).await? == own.len();
     let stored = if are_all_new { BTreeMap::new() } else { receipts.attempts(sql, partition, &own).await? };
     let floor = Floor::read(receipts, sql, partition).await?.unwrap_or_default();
 

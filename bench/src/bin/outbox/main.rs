@@ -138,7 +138,9 @@ async fn main() -> Result<()> {
 async fn measure_inbox(site: &Site) -> Result<()> {
     let Options { rows, rounds, .. } = site.options;
     let (whole, short) = (Topic::load(site, rows).await?, Topic::load(site, rows.div_ceil(25)).await?);
-    whole.measure(site, Reader::PlainLoop).await?;
+    for warm_up in [Reader::PlainLoop, Reader::BatchInbox] {
+        whole.measure(site, warm_up).await?;
+    }
     let [mut plain, mut batches, mut records] = <[Samples; 3]>::default();
     for _ in 0..rounds {
         plain.0.push(whole.measure(site, Reader::PlainLoop).await?);
