@@ -79,7 +79,8 @@ impl OutboxSql {
         Ok((row.event.id, self.insert(vec![row])))
     }
 
-    /// Like [`enqueue`](Self::enqueue), for many events in few statements. Run them in their order.
+    /// Like [`enqueue`](Self::enqueue), for many events in few statements. Run them in their order, which has the
+    /// delayed events last.
     pub fn enqueue_all<'a>(
         &self,
         events: impl IntoIterator<Item = impl Into<Event<'a>>>,

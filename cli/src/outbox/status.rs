@@ -19,14 +19,15 @@ pub struct Status {
 impl OutboxCommand for Status {
     async fn run<DB: Database>(self, outbox: Outbox<DB>) -> anyhow::Result<()> {
         let status = outbox.status().await?;
+        let seconds = |time: Duration| time.as_millis() as f64 / 1000.0;
         if self.json {
             return output::json(&json!({
                 "backlog": status.backlog,
-                "oldest_age_seconds": status.oldest_age.as_ref().map(Duration::as_secs_f64),
+                "oldest_age_seconds": status.oldest_age.map(seconds),
                 "parked": status.parked,
                 "delayed": status.delayed,
-                "next_due_in_seconds": status.next_due_in.as_ref().map(Duration::as_secs_f64),
-                "lease_left_seconds": status.lease_left.as_ref().map(Duration::as_secs_f64),
+                "next_due_in_seconds": status.next_due_in.map(seconds),
+                "lease_left_seconds": status.lease_left.map(seconds),
                 "halt": status.halt,
                 "remedy": status.remedy,
                 "relay_id": status.relay_id,

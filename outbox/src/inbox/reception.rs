@@ -11,6 +11,7 @@ use semel_consumer::{Batch, Failure, Message, RunnerHandle};
 use semel_runner::FailureKind;
 use semel_runner::internal::{halt_runner, in_handler_time, retry_uncounted};
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use super::halt::Halt;
 use super::log_check::LogWatch;
@@ -18,7 +19,7 @@ use super::origin::{Original, find_original};
 use super::receipts::{OnConflict, Receipts};
 use super::standing::{Signing, Standing, sign_for};
 use crate::error::is_final;
-use crate::sql::{Dialect, Purpose, Session, Sql, is_outage};
+use crate::sql::{Dialect, Purpose, Session, Sql};
 
 const SWALLOWED: &str = "the handler returned Ok, but its transaction had failed or ended; pass SQL errors on with `?`";
 
@@ -80,6 +81,7 @@ impl Reception {
         let (mut session, standings) =
             self.begin(&messages, originals, attempt).await.map_err(|error| self.own_failure(error))?;
 
+        let began = Instant::now();
         let offsets = Vec::from_iter(messages.iter().map(|message| message.offset().0));
         let (mut new, mut is_worth_committing) = (Vec::new(), false);
         for (message, standing) in messages.into_iter().zip(standings) {
@@ -101,13 +103,13 @@ impl Reception {
                      and which the log no longer has; only if it was not applied, redrive this copy's own dead letter"
                 )),
             };
-            return Err(self.roll_back(session, failure).await);
+            return Err(self.roll_back(session, failure, began).await);
         }
         // A rollback would wait for the statement that ran out of time, so then the transaction is dropped.
         if !new.is_empty()
             && let Err(failure) = in_handler_time(self.handler_timeout, self.apply(new, session.sql(), attempt)).await?
         {
-            return Err(self.roll_back(session, failure).await);
+            return Err(self.roll_back(session, failure, began).await);
         }
         if is_worth_committing {
             // A refusal, as for a deferred constraint, is the handler's doing.
@@ -137,7 +139,7 @@ impl Reception {
                 receipts.in_time(receipts.pool.try_begin(Purpose::Handler(receipts.idle_timeout))).await?;
             match receipts.in_time(sign_for(receipts, session.sql(), messages, originals, signing)).await {
                 // A conflict is rare: the receipts that were there at the load have been passed over.
-                Err(error) if signing.on_conflict == OnConflict::Fail && is_final(&error) => {
+                Err(_) if signing.on_conflict == OnConflict::Fail => {
                     receipts.in_time(session.rollback()).await?;
                     signing.on_conflict = OnConflict::Skip;
                 }
@@ -159,9 +161,16 @@ impl Reception {
     }
 
     /// A failure is not counted if the database is lost or out of service, or sound records would become dead letters.
-    async fn roll_back(&self, session: Session, failure: Failure) -> Failure {
+    async fn roll_back(&self, session: Session, failure: Failure, began: Instant) -> Failure {
         let is_lost = self.receipts.in_time(session.rollback()).await.is_err();
-        let is_out_of_service = failure.kind() == FailureKind::Transient && is_outage(failure.cause());
+        let (took, limit) = (began.elapsed(), self.receipts.idle_timeout);
+        if is_lost && took >= limit {
+            return retry_uncounted(format!(
+                "the database has ended the transaction after {took:.1?}, perhaps for its idle_timeout of {limit:?}: {failure}"
+            ));
+        }
+        let is_out_of_service =
+            failure.kind() == FailureKind::Transient && self.receipts.pool.is_outage(failure.cause());
         if is_lost || is_out_of_service { retry_uncounted(failure) } else { failure }
     }
 

@@ -1,11 +1,12 @@
 //! What Semel needs of a database's driver.
 
 use std::borrow::Cow;
+use std::error::Error;
 use std::future::ready;
 
 use futures::future::BoxFuture;
 
-use super::{Dialect, Param, SqlError};
+use super::{Dialect, Param, SqlCode, SqlError};
 
 /// A pool of connections of any SQL driver, on which an [`Outbox`](crate::Outbox), its relay and an
 /// [`Inbox`](crate::Inbox) can run. sqlx 0.9 needs none of your own.
@@ -68,6 +69,10 @@ pub trait Driver: Send + Sync + Sized + 'static {
 
     /// A column of bytes or, on MySQL and SQLite, of text.
     fn bytes(row: &Self::Row, column: usize) -> Result<Option<Cow<'_, [u8]>>, SqlError>;
+
+    /// The database's code, if `error` is one of the driver's own. By that, the inbox knows a handler's failure that is
+    /// due to a full or read-only server, and does not count it towards a dead letter.
+    fn code_of(error: &(dyn Error + 'static)) -> Option<SqlCode>;
 
     /// Only for an inbox on SQLite: sets a commit hook that refuses every commit, or removes it. Some errors end SQLite's
     /// transaction, and each statement of a handler that went on would be committed. Without this, the inbox halts.

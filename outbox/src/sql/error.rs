@@ -92,14 +92,12 @@ impl StdError for SqlError {
 }
 
 /// Whether a handler's error comes from a database that would refuse any record now.
-pub(crate) fn is_outage(error: &(dyn StdError + 'static)) -> bool {
-    causes(error).any(|cause| {
-        #[cfg(feature = "sqlx")]
-        if let Some(error) = cause.downcast_ref() {
-            return super::sqlx::code_of(error).is_some_and(|code| code.is_outage());
-        }
-        cause.downcast_ref::<SqlError>().and_then(SqlError::code).is_some_and(SqlCode::is_outage)
-    })
+pub(super) fn is_outage(
+    error: &(dyn StdError + 'static),
+    code_of: fn(&(dyn StdError + 'static)) -> Option<SqlCode>,
+) -> bool {
+    let code = |cause| code_of(cause).or_else(|| cause.downcast_ref::<SqlError>()?.code.clone());
+    causes(error).filter_map(code).any(|code| code.is_outage())
 }
 
 fn causes<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {

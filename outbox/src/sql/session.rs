@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::borrow::Cow;
+use std::error::Error as StdError;
 use std::fmt;
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use semel_client::Error;
 use tokio::runtime::Handle;
 
 use super::begin::end_on_mysql;
+use super::error::is_outage;
 use super::{Dialect, Driver, Param, Purpose, SqlError, SqlResult, with_placeholders};
 use crate::error::of_database;
 
@@ -28,6 +30,11 @@ impl Connections {
 
     pub(crate) fn max_connections(&self) -> usize {
         self.0.max_connections()
+    }
+
+    /// Whether a handler's error comes from a database that would refuse any record now.
+    pub(crate) fn is_outage(&self, error: &(dyn StdError + 'static)) -> bool {
+        self.0.is_outage(error)
     }
 
     /// Connections apart from the application's, if the driver has a way to open them.
@@ -149,6 +156,8 @@ trait AnyDriver: Send + Sync {
 
     fn max_connections(&self) -> usize;
 
+    fn is_outage(&self, error: &(dyn StdError + 'static)) -> bool;
+
     fn for_relay(&self) -> Option<Connections>;
 
     async fn begin(&self, purpose: Purpose) -> SqlResult<Box<dyn Sql>>;
@@ -162,6 +171,10 @@ impl<D: Driver> AnyDriver for D {
 
     fn max_connections(&self) -> usize {
         Driver::max_connections(self)
+    }
+
+    fn is_outage(&self, error: &(dyn StdError + 'static)) -> bool {
+        is_outage(error, D::code_of)
     }
 
     fn for_relay(&self) -> Option<Connections> {
@@ -237,17 +250,15 @@ impl<D: Driver> Sql for Open<D> {
 }
 
 /// A driver that only rolls back would give the application a MySQL connection on which nothing is ever committed.
+/// So the server is asked to close it, which also frees a driver that was dropped in the middle of an answer.
 impl<D: Driver> Drop for Open<D> {
     fn drop(&mut self) {
         if self.dialect == Dialect::MySql
             && !self.closes_on_drop
             && let (Some(mut transaction), Ok(runtime)) = (self.transaction.take(), Handle::try_current())
         {
-            runtime.spawn(async move {
-                if D::execute_batch(&mut transaction, &end_on_mysql("ROLLBACK")).await.is_ok() {
-                    drop(D::rollback(transaction).await);
-                }
-            });
+            runtime
+                .spawn(async move { drop(D::execute_batch(&mut transaction, "ROLLBACK AND NO CHAIN RELEASE").await) });
         }
     }
 }

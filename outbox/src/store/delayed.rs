@@ -1,71 +1,174 @@
-//! Moving delayed events to the outbox when they fall due.
+//! Moving delayed events to the outbox when they fall due, and finding them there.
 //!
 //! They wait in a table of their own, which no scan of the outbox reads, and no relay of schema version 1 knows. A moved
 //! event gets a negative id, and the time at which it fell due as its `created_at`. So it can be told from the enqueued
 //! rows, and [merged](super::merge) with them by time, also after a crash or a release from parking. The control row's
-//! `moved_events` counts the ids that are given out.
+//! `moved_events` is how far the ids have come.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use semel_client::Error;
+use tokio::time::Instant;
 
-use super::batch::Limits;
-use super::row::Lane;
-use super::tables::{Control, DueEvent, Tables};
+use super::manifest::Manifest;
+use super::row::{Lane, Place};
+use super::tables::{Control, Tables};
 
 /// Far from the enqueued rows' ids, and exact as a number in JSON.
 const FIRST_ID: i64 = -1_000_000_000_000_000;
+/// The ids start by the clock, so that a control row which was lost and written anew gives out none a second time.
+const IDS_PER_MILLISECOND: i64 = 100;
 /// Keeps a statement below every database's limit on parameters.
 const MOST_AT_ONCE: usize = 10_000;
+/// How often all negative ids are looked at anyway, for rows that were given one by hand.
+const SWEEP_EVERY: Duration = Duration::from_secs(60);
+/// How long an open transaction may hold events back before each warning.
+const WARN_AFTER: Duration = Duration::from_secs(10);
+
+/// How much one batch may take.
+#[derive(Clone, Copy)]
+pub(super) struct Room {
+    pub rows: usize,
+    pub bytes: usize,
+}
+
+/// What an owner keeps from one batch to the next.
+#[derive(Debug)]
+pub(super) struct DueEvents {
+    /// The ids and times of those that the last batch found due. Only these are moved: a scan that is older than the
+    /// sight of an event may lack a row that was committed with it.
+    seen: BTreeSet<(i64, i64)>,
+    /// The lanes in which an open transaction has cancelled or changed a due event, with that event's time. It may roll
+    /// back, so their later events and rows must wait.
+    pub locked: BTreeMap<Lane, i64>,
+    warn_at: Option<Instant>,
+    /// No moved event outside the open manifests has a lower id. `None` if there is no such event.
+    lowest_id: Option<i64>,
+    next_sweep: Instant,
+}
 
 /// What a move did, and what it left.
 #[derive(Debug, Default)]
 pub(super) struct Moved {
-    pub count: usize,
-    /// If the move ended at a limit, the time from which due events may be left.
+    /// Whether it moved an event, or saw a new one.
+    pub has_progress: bool,
+    /// If it ended at a limit, the time from which due events may be left.
     pub cut_at: Option<i64>,
-    /// The lanes in which an open transaction has cancelled or changed a due event, with that event's time. It may roll
-    /// back, so their later events and rows must wait.
+    /// The lanes in which it left an event, with that event's time.
     pub held: BTreeMap<Lane, i64>,
 }
 
-/// Moves about one batch of the events that are due by `horizon`, in their order.
-pub(super) async fn move_due(
-    tables: &mut dyn Tables,
-    control: &mut Control,
-    horizon: i64,
-    limits: &Limits,
-) -> Result<Moved, Error> {
-    let most = limits.rows.min(MOST_AT_ONCE);
-    let mut due = tables.due_events(horizon, most + 1).await?;
-    let mut bytes = 0_usize;
-    let has_room = |event: &&DueEvent| {
-        let had_room = bytes < limits.bytes;
-        bytes = bytes.saturating_add(event.size);
-        had_room
-    };
-    let fitting = due.iter().take(most).take_while(has_room).count();
-    let mut moved = Moved { cut_at: due.get(fitting).map(|event| event.time), ..Moved::default() };
-    due.truncate(fitting);
-    if due.is_empty() {
-        return Ok(moved);
-    }
-
-    let locked = tables.lock_events(&due).await?;
-    let mut ids = Vec::new();
-    for event in &due {
-        match event.lane {
-            Some(lane) if moved.held.contains_key(&lane) => {}
-            _ if locked.contains(&(event.id, event.time)) => ids.push(event.id),
-            lane => moved.held.extend(lane.map(|lane| (lane, event.time))),
+impl DueEvents {
+    pub fn new() -> Self {
+        Self {
+            seen: BTreeSet::new(),
+            locked: BTreeMap::new(),
+            warn_at: None,
+            lowest_id: Some(i64::MIN),
+            next_sweep: Instant::now() + SWEEP_EVERY,
         }
     }
-    moved.count = ids.len();
-    if !ids.is_empty() {
-        ids.sort_unstable();
-        tables.move_events(&ids.into_iter().collect(), FIRST_ID.saturating_add(control.moved_events)).await?;
-        control.moved_events = control.moved_events.saturating_add(moved.count as i64);
-        tables.write_control(control).await?;
+
+    /// Whether the outbox may have moved events, which a glance does not look for.
+    pub fn needs_look(&self) -> bool {
+        self.lowest_id.is_some() || Instant::now() >= self.next_sweep
     }
-    Ok(moved)
+
+    /// Moves about one batch of the events that are due by `horizon`, in their order. Call it after the scan.
+    pub async fn move_due(
+        &mut self,
+        tables: &mut dyn Tables,
+        control: &mut Control,
+        horizon: i64,
+        room: Room,
+    ) -> Result<Moved, Error> {
+        let most = room.rows.saturating_add(self.locked.len()).min(MOST_AT_ONCE);
+        // The second half is seen now, and moved with the next batch.
+        let mut due = tables.due_events(horizon, 2 * most).await?;
+        let seen = std::mem::replace(&mut self.seen, due.iter().map(|event| (event.id, event.time)).collect());
+        let mut moved = Moved { cut_at: due.get(most).map(|event| event.time), ..Moved::default() };
+        due.truncate(most);
+        let locked_now = if due.is_empty() { BTreeSet::new() } else { tables.lock_events(&due).await? };
+
+        let (mut ids, mut bytes, mut locked) = (BTreeSet::new(), 0_usize, BTreeMap::new());
+        for event in due {
+            let key = (event.id, event.time);
+            if bytes >= room.bytes {
+                moved.cut_at = Some(event.time);
+                break;
+            } else if event.lane.is_some_and(|lane| moved.held.contains_key(&lane)) {
+                continue;
+            } else if !seen.contains(&key) {
+                moved.has_progress = true;
+            } else if locked_now.contains(&key) {
+                bytes = bytes.saturating_add(event.size);
+                ids.insert(event.id);
+                continue;
+            } else {
+                locked.extend(event.lane.map(|lane| (lane, event.time)));
+            }
+            moved.held.extend(event.lane.map(|lane| (lane, event.time)));
+        }
+        self.note_locked(locked);
+        if ids.is_empty() {
+            return Ok(moved);
+        }
+
+        let given_out = match control.moved_events {
+            0 => control.now.saturating_mul(IDS_PER_MILLISECOND),
+            count => count,
+        };
+        let first_id = FIRST_ID.saturating_add(given_out);
+        control.moved_events = given_out.saturating_add(ids.len() as i64);
+        tables.move_events(&ids.into_iter().collect(), first_id).await?;
+        tables.write_control(control).await?;
+        self.lowest_id.get_or_insert(first_id);
+        Ok(Moved { has_progress: true, ..moved })
+    }
+
+    fn note_locked(&mut self, locked: BTreeMap<Lane, i64>) {
+        let is_lasting = locked.iter().any(|(lane, time)| self.locked.get(lane) == Some(time));
+        self.warn_at = self.warn_at.filter(|_| is_lasting).or(is_lasting.then(|| Instant::now() + WARN_AFTER));
+        if self.warn_at.take_if(|at| Instant::now() >= *at).is_some() {
+            let keys = locked.len();
+            tracing::warn!(
+                keys,
+                "a transaction that has cancelled or changed a due event is still open; its key waits"
+            );
+        }
+        self.locked = locked;
+    }
+
+    /// The ids of the earliest moved events outside `open` that fit one batch, and the time of the next, if there is one.
+    /// Their ids are not in the order of their times, since an event that was held or committed late is moved late.
+    pub async fn earliest_moved(
+        &mut self,
+        tables: &mut dyn Tables,
+        open: &[Manifest],
+        room: Room,
+    ) -> Result<(BTreeSet<i64>, Option<i64>), Error> {
+        if Instant::now() >= self.next_sweep {
+            (self.lowest_id, self.next_sweep) = (Some(i64::MIN), Instant::now() + SWEEP_EVERY);
+        }
+        let Some(from) = self.lowest_id else { return Ok(Default::default()) };
+        let in_manifests = open.iter().map(|manifest| manifest.ids.iter().take_while(|id| *id < 0).count());
+        let limit = room.rows + 1 + in_manifests.sum::<usize>();
+        let mut found = tables.moved_events(from, limit).await?;
+        let is_complete = found.len() < limit;
+        found.retain(|(Place { id, .. }, _)| !open.iter().any(|manifest| manifest.ids.contains(*id)));
+        if is_complete {
+            self.lowest_id = found.iter().map(|(place, _)| place.id).min();
+        }
+
+        let (mut ids, mut bytes) = (BTreeSet::new(), 0_usize);
+        for (place, size) in found {
+            if ids.len() == room.rows || bytes >= room.bytes {
+                return Ok((ids, Some(place.time)));
+            }
+            ids.insert(place.id);
+            bytes = bytes.saturating_add(size);
+        }
+        Ok((ids, None))
+    }
 }

@@ -249,7 +249,7 @@ impl Store for MemoryStore {
 
     async fn glance(&self, from: i64) -> Result<(Control, bool), Error> {
         let data = &self.state().data;
-        let has_due = data.delayed.keys().next().is_some_and(|(time, _)| *time <= self.now());
+        let has_due = from < i64::MAX && data.delayed.keys().next().is_some_and(|(time, _)| *time <= self.now());
         Ok((self.control(data), has_due || data.rows.range(from..).next().is_some()))
     }
 
@@ -367,6 +367,18 @@ impl Tables for MemoryTables {
         };
         self.moved.extend((first_id..).zip(events));
         Ok(())
+    }
+
+    async fn moved_events(&mut self, from: i64, limit: usize) -> Result<Vec<(Place, usize)>, Error> {
+        let mut found = Vec::new();
+        let mut note = |row: &StoredRow<'_>| {
+            found.push((Place { id: row.id, time: row.created }, row.value.map_or(0, <[u8]>::len)))
+        };
+        self.scan(Scan { ids: from..=-1, except: &[], limit: usize::MAX, max_record_size: usize::MAX }, &mut note)
+            .await?;
+        found.sort_by_key(|(place, _)| (place.time, place.id));
+        found.truncate(limit);
+        Ok(found)
     }
 
     async fn first_parked(&mut self, lanes: &[Lane], from: i64) -> Result<Vec<(Lane, Place)>, Error> {

@@ -24,6 +24,7 @@ use semel_client::internal::millis;
 use semel_client::{Error, ErrorKind};
 
 pub(crate) use self::batch::{Batch, Limits, MOST_ROWS};
+use self::delayed::DueEvents;
 use self::floor::ScanFloor;
 pub use self::manifest::{Checkpoint, Manifest, Token};
 pub(crate) use self::proof::{Evidence, Stored};
@@ -44,6 +45,7 @@ pub trait Store: Send + Sync + 'static {
     async fn check(&self) -> Result<(), Error>;
 
     /// Reads the control row without locking it, and whether there is a due event, or a row with an id from `from` on.
+    /// With `i64::MAX`, it looks for neither.
     async fn glance(&self, from: i64) -> Result<(Control, bool), Error>;
 
     /// Begins a transaction, and locks the control row. A holder that is silent for `patience` loses the lock.
@@ -95,8 +97,9 @@ pub(crate) struct Ledger {
     expected_rows: usize,
     /// The last row that Kafka has rejected, while sound rows before it are left.
     last_rejected: Option<Place>,
-    /// Whether the outbox may have delayed events outside the open manifests.
-    may_have_moved_events: bool,
+    due: DueEvents,
+    /// How many rows the last scan passed over, since they wait for a locked event.
+    held_rows: usize,
 }
 
 /// How a takeover left the tables.
@@ -223,9 +226,9 @@ impl Claim<'_> {
 
     /// Whether [`advance`](Self::advance) may find rows.
     pub async fn has_news(&self, ledger: &Ledger) -> Result<bool, Interruption> {
-        let (control, has_rows) = self.store.glance(ledger.floor.start()).await?;
+        let (control, has_rows) = self.store.glance(ledger.floor.start().max(0)).await?;
         let is_revised = control.revision != ledger.revision;
-        Ok(has_rows || is_revised || ledger.may_have_moved_events || ledger.floor.needs_sweep())
+        Ok(has_rows || is_revised || ledger.due.needs_look() || ledger.floor.needs_sweep())
     }
 
     /// Deletes the batch that Kafka has confirmed, if there is one. Given `limits`, opens a manifest for the next.
@@ -248,7 +251,7 @@ impl Claim<'_> {
             tables.write_control(&control).await?;
         }
         if std::mem::replace(&mut ledger.revision, control.revision) != control.revision {
-            (ledger.floor, ledger.may_have_moved_events) = (ScanFloor::new(), true);
+            (ledger.floor, ledger.due) = (ScanFloor::new(), DueEvents::new());
             // The operator who released rows has probably created their topic.
             next.iter_mut().for_each(|(_, limits)| limits.unusable_topics.clear());
         }
@@ -285,7 +288,8 @@ impl Ledger {
             floor,
             expected_rows: batch::FIRST_SCAN,
             last_rejected: None,
-            may_have_moved_events: true,
+            due: DueEvents::new(),
+            held_rows: 0,
         }
     }
 

@@ -23,7 +23,7 @@ pub struct Control {
     pub settled: Checkpoint,
     /// Rises when an operator puts rows back, possibly below the scan floor.
     pub revision: i64,
-    /// How many delayed events have been moved to the outbox.
+    /// How far the ids of moved events have come.
     pub moved_events: i64,
     /// Why no relay may run.
     pub halt: Option<String>,
@@ -112,6 +112,9 @@ pub trait Tables: Send {
 
     /// Moves locked events to the outbox, where they get the ids from `first_id` on, in order.
     async fn move_events(&mut self, ids: &IdRanges, first_id: i64) -> Result<(), Error>;
+
+    /// The places and sizes of the first `limit` rows with a negative id from `from` on, by time and then by id.
+    async fn moved_events(&mut self, from: i64, limit: usize) -> Result<Vec<(Place, usize)>, Error>;
 
     /// The parked row with the lowest id from `from` on, in each of these lanes that has any.
     async fn first_parked(&mut self, lanes: &[Lane], from: i64) -> Result<Vec<(Lane, Place)>, Error>;

@@ -138,6 +138,10 @@ impl Tables for TappedTables {
         self.tables.move_events(ids, first_id).await
     }
 
+    async fn moved_events(&mut self, from: i64, limit: usize) -> Result<Vec<(Place, usize)>, Error> {
+        self.tables.moved_events(from, limit).await
+    }
+
     async fn first_parked(&mut self, lanes: &[Lane], from: i64) -> Result<Vec<(Lane, Place)>, Error> {
         self.tables.first_parked(lanes, from).await
     }

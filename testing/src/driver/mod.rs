@@ -68,11 +68,11 @@ pub async fn check_driver<D: Driver + Clone>(driver: D) {
     let runs = once.map(|story| (story, Calls::PerRecord)).into_iter();
     let runs =
         runs.chain(by_record_and_in_batches.into_iter().flat_map(|story| Calls::BOTH.map(|calls| (story, calls))));
+    let mut site = Site::open(driver).await;
     for ((name, story), calls) in runs {
         let whole = async {
-            let site = Site::open(driver.clone(), calls).await;
+            site.reset(calls).await;
             story(&site).await;
-            site.close().await;
         };
         let fault = match timeout(STORY_TIMEOUT, AssertUnwindSafe(whole).catch_unwind()).await {
             Ok(Ok(())) => continue,
@@ -85,4 +85,5 @@ pub async fn check_driver<D: Driver + Clone>(driver: D) {
         let how = if calls == Calls::PerBatch { ", in batches" } else { "" };
         panic!("the driver fails the story \"{}\"{how}: {fault}", name.replace('_', " "));
     }
+    site.close().await;
 }

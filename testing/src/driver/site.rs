@@ -1,4 +1,4 @@
-//! One story's tables and cluster. Its handlers book numbers in a table, so that any loss, repeat or disorder shows.
+//! The stories' tables and cluster. Their handlers book numbers in a table, so that any loss, repeat or disorder shows.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -85,11 +85,9 @@ pub fn book<D: Driver>(mut call: Call<'_, D>) -> Handling<'_> {
 }
 
 impl<D: Driver + Clone> Site<D> {
-    pub async fn open(driver: D, calls: Calls) -> Self {
-        let cluster = TestCluster::builder().min_session_timeout(millis(500));
-        let cluster = cluster.topic(NUMBERS, 2).topic(DEAD_LETTERS, 1).topic(EVENTS, 1).start();
+    pub async fn open(driver: D) -> Self {
         let prefix = format!("semel_check_{}_", &EventId::random().to_string()[..8]).into();
-        let site = Self { driver, cluster, calls, prefix };
+        let site = Self { driver, cluster: new_cluster(), calls: Calls::PerRecord, prefix };
         let (serial, bytes) = match site.dialect() {
             Dialect::Postgres => ("bigserial", "bytea"),
             Dialect::MySql => ("bigint AUTO_INCREMENT", "blob"),
@@ -100,6 +98,15 @@ impl<D: Driver + Clone> Site<D> {
         site.outbox().migrate().await.expect("the outbox migrates");
         site.inbox().migrate().await.expect("the inbox migrates");
         site
+    }
+
+    /// Gets ready for a story. Emptying the tables is far quicker than creating them.
+    pub async fn reset(&mut self, calls: Calls) {
+        (self.cluster, self.calls) = (new_cluster(), calls);
+        let filled = TABLES.into_iter().filter(|table| !table.ends_with("_control"));
+        let empty = String::from_iter(filled.map(|table| format!("DELETE FROM {{t}}{table}; ")));
+        self.execute(&format!("{empty}UPDATE {{t}}outbox_control SET halt = 'the cluster is new'")).await;
+        self.outbox().end_halt().await.expect("the outbox starts afresh");
     }
 
     pub async fn close(self) {
@@ -231,6 +238,11 @@ impl<D: Driver + Clone> Site<D> {
     pub async fn assert_booked(&self, numbers: impl IntoIterator<Item = i64>) {
         assert_once_in_order(numbers, self.booked().await);
     }
+}
+
+fn new_cluster() -> TestCluster {
+    let cluster = TestCluster::builder().min_session_timeout(millis(500));
+    cluster.topic(NUMBERS, 2).topic(DEAD_LETTERS, 1).topic(EVENTS, 1).start()
 }
 
 pub type Handler<D> = Arc<dyn for<'a> Fn(Call<'a, D>) -> Handling<'a> + Send + Sync>;

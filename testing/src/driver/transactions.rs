@@ -1,5 +1,6 @@
 //! The driver's methods, called directly.
 
+use std::error::Error;
 use std::pin::pin;
 use std::task::Poll;
 
@@ -103,4 +104,6 @@ pub async fn errors_have_the_databases_code<D: Driver + Clone>(site: &Site<D>) {
         _ => false,
     };
     assert!(is_right, "a repeated key gave the code {:?}", error.code());
+    let own = error.source().and_then(D::code_of);
+    assert_eq!(own.as_ref(), error.code(), "`code_of` must know the driver's own error");
 }

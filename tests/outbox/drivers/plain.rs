@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use futures::TryStreamExt;
-use semel::sql::{Dialect, Driver, Param, SqlError};
+use semel::sql::{Dialect, Driver, Param, SqlCode, SqlError};
+use semel_outbox::internal::Sqlx;
 use sqlx::{AssertSqlSafe, Executor, MySql, Pool, Postgres, Row, Sqlite, Transaction};
 
 use crate::support::*;
@@ -116,6 +117,10 @@ macro_rules! plain {
 
             fn bytes(row: &Self::Row, column: usize) -> Result<Option<Cow<'_, [u8]>>, SqlError> {
                 Ok(row.try_get::<Option<Vec<u8>>, _>(column)?.map(Cow::Owned))
+            }
+
+            fn code_of(error: &(dyn std::error::Error + 'static)) -> Option<SqlCode> {
+                Sqlx::<$database>::code_of(error)
             }
 
             $($more)?

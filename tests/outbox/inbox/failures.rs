@@ -229,7 +229,7 @@ fn a_connection_that_ends_under_a_sound_handler_is_not_blamed_on_it() {
             let member = member.await;
 
             let complaint = member.stumbles().await;
-            assert_mentions(&complaint, &["database"]);
+            assert_mentions(&complaint, &["database", "idle_timeout of 500ms"]);
             assert!(!complaint.contains("returned Ok"), "{complaint}");
             member.stop().await;
             office.assert_booked([]).await;

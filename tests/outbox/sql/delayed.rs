@@ -2,6 +2,7 @@
 
 use std::time::UNIX_EPOCH;
 
+use futures::future::join_all;
 use semel::{EnqueueError, Event, EventId, Outbox, Record, Relay, Timestamp};
 
 use super::migrations::load_version_1;
@@ -170,6 +171,69 @@ fn an_open_cancel_holds_up_its_own_key_alone_until_it_ends() {
 }
 
 #[test]
+fn a_held_key_with_several_batches_of_rows_lets_others_pass_and_then_keeps_its_order_behind_a_backlog() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let diary = Diary::open(db, kafka).await;
+        let held = diary.enqueue([diary.event("a").delay(millis(1))]).await[0];
+        let mut undone = diary.db.begin().await;
+        assert!(diary.outbox.cancel(&mut undone, held).await.unwrap());
+        diary.until_delayed(0).await;
+        let rows = Vec::from_iter((0..30).map(|number| format!("a{number}")));
+        diary.enqueue(rows.iter().map(|value| diary.event(value)).chain([diary.event("b")])).await;
+        let relay = diary.relay(4);
+        until(|| relay.handle.published() > 0).await;
+        relay.stop().await;
+
+        // Later events that a relay has moved and not published, so that the held one gets a higher id than theirs.
+        let (topic, overriding) =
+            (&diary.topic, if DB::ENGINE == Engine::Postgres { "OVERRIDING SYSTEM VALUE" } else { "" });
+        let moved =
+            Vec::from_iter((0..20).map(|number| format!("({}, '{topic}', 'c')", number - 1_000_000_000_000_000_i64)));
+        let insert =
+            format!("INSERT INTO {{t}}outbox (id, topic, record_value) {overriding} VALUES {}", moved.join(","));
+        diary.db.execute(&insert).await;
+        undone.rollback().await.unwrap();
+
+        let published = diary.relay_all(4).await;
+        assert_eq!(
+            (published.len(), &published[..2], &published[2..32]),
+            (52, &["b", "a"].map(String::from)[..], &rows[..])
+        );
+    }
+    on_servers(|db, kafka| Box::pin(story(db, kafka)), |db, kafka| Box::pin(story(db, kafka)));
+}
+
+#[test]
+fn a_row_and_a_due_event_of_one_transaction_keep_their_order_whenever_it_commits() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let diary = Diary::open(db, kafka).await;
+        let relay = Running::start(Relay::new(diary.outbox.clone(), &diary.kafka.client()).poll_interval(millis(1)));
+        relay.active().await;
+        let writers = if DB::ENGINE == Engine::Sqlite { 0..1 } else { 0..4 };
+        let write = async |writer| {
+            for number in 0..40 {
+                let mut sql = diary.db.begin().await;
+                for (step, is_delayed) in [false, true, false].into_iter().enumerate() {
+                    let event = diary.event(&format!("{writer} {number:02} {step}"));
+                    let event = if is_delayed { event.delay(Duration::ZERO) } else { event };
+                    diary.outbox.enqueue(&mut sql, event).await.unwrap();
+                    sleep(millis(3)).await;
+                }
+                sql.commit().await.unwrap();
+            }
+        };
+        join_all(writers.clone().map(write)).await;
+        diary.db.drained(&diary.outbox).await;
+        relay.stop().await;
+
+        let mut published = diary.published().await;
+        published.sort_by_key(|value| value.as_bytes()[0]);
+        assert!(published.len() == 120 * writers.len() && published.is_sorted(), "{published:?}");
+    }
+    on_each_database!(story);
+}
+
+#[test]
 fn a_cancel_that_races_the_relay_says_truly_whether_it_won() {
     async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
         let diary = Diary::open(db, kafka).await;
@@ -225,7 +289,7 @@ fn a_service_in_any_language_can_delay_move_and_cancel_events() {
         // As the manual has them.
         let in_an_hour = match DB::ENGINE {
             Engine::Postgres => "extract(epoch FROM now() + interval '1 hour') * 1000",
-            Engine::MySql => "UNIX_TIMESTAMP(NOW(3) + INTERVAL 1 HOUR) * 1000",
+            Engine::MySql => "(@@timestamp + 3600) * 1000",
             Engine::Sqlite => "unixepoch('now', '+1 hour', 'subsec') * 1000",
         };
         let insert = |value: &str, due: &str| {

@@ -109,6 +109,11 @@ impl Driver for Diesel {
         let bytes = row.get_value::<Nullable<Binary>, Option<Vec<u8>>, _>(column);
         Ok(bytes.map_err(|error| SqlError::new(error, None))?.map(Cow::Owned))
     }
+
+    fn code_of(error: &(dyn std::error::Error + 'static)) -> Option<SqlCode> {
+        let Error::DatabaseError(_, details) = error.downcast_ref()? else { return None };
+        Some(SqlCode::Postgres(details.sqlstate()?.to_string()))
+    }
 }
 
 /// This is all that a service needs which only enqueues.
@@ -121,6 +126,6 @@ pub fn bind<'a>(sql: &str, params: &[Param<'a>]) -> BoxedSqlQuery<'a, Pg, SqlQue
 }
 
 fn sql_error(error: Error) -> SqlError {
-    let state = if let Error::DatabaseError(_, details) = &error { details.sqlstate() } else { None };
-    SqlError::new(error, state.map(|state| SqlCode::Postgres(state.to_string())))
+    let code = Diesel::code_of(&error);
+    SqlError::new(error, code)
 }

@@ -68,6 +68,14 @@ impl Driver for SeaOrm {
     fn bytes(row: &QueryResult, column: usize) -> Result<Option<Cow<'_, [u8]>>, SqlError> {
         Ok(row.try_get_by_index::<Option<Vec<u8>>>(column).map_err(sql_error)?.map(Cow::Owned))
     }
+
+    fn code_of(error: &(dyn std::error::Error + 'static)) -> Option<SqlCode> {
+        let (DbErr::Conn(cause) | DbErr::Exec(cause) | DbErr::Query(cause)) = error.downcast_ref()? else {
+            return None;
+        };
+        let RuntimeErr::SqlxError(cause) = cause else { return None };
+        Some(SqlCode::Postgres(cause.as_database_error()?.code()?.into()))
+    }
 }
 
 /// This is all that a service needs which only enqueues.
@@ -81,12 +89,6 @@ pub fn bind(sql: &str, params: &[Param<'_>]) -> Statement {
 }
 
 fn sql_error(error: DbErr) -> SqlError {
-    let state = match &error {
-        DbErr::Conn(RuntimeErr::SqlxError(cause))
-        | DbErr::Exec(RuntimeErr::SqlxError(cause))
-        | DbErr::Query(RuntimeErr::SqlxError(cause)) => cause.as_database_error().and_then(|cause| cause.code()),
-        _ => None,
-    };
-    let code = state.map(|state| SqlCode::Postgres(state.into()));
+    let code = SeaOrm::code_of(&error);
     SqlError::new(error, code)
 }

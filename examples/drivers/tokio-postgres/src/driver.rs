@@ -100,6 +100,10 @@ impl Driver for TokioPostgres {
     fn bytes(row: &Row, column: usize) -> Result<Option<Cow<'_, [u8]>>, SqlError> {
         Ok(row.try_get::<_, Option<&[u8]>>(column).map_err(sql_error)?.map(Cow::Borrowed))
     }
+
+    fn code_of(error: &(dyn std::error::Error + 'static)) -> Option<SqlCode> {
+        Some(SqlCode::Postgres(error.downcast_ref::<Error>()?.code()?.code().into()))
+    }
 }
 
 /// This is all that a service needs which only enqueues.
@@ -113,6 +117,6 @@ pub fn bind<'a>(params: &'a [Param<'_>]) -> Vec<(&'a (dyn ToSql + Sync), Type)> 
 }
 
 fn sql_error(error: Error) -> SqlError {
-    let code = error.code().map(|state| SqlCode::Postgres(state.code().into()));
+    let code = TokioPostgres::code_of(&error);
     SqlError::new(error, code)
 }

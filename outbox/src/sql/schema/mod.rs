@@ -165,7 +165,7 @@ impl Schema {
                  {other:?} instead, put that schema in the table's name"
             ),
             (_, 0) => format!(
-                "there is no {noun} {name} in this database; check both names, or to create an empty {noun}, {remedy}"
+                "there is no {noun} {name} in this database; check both names and this user's grants, or to create an empty {noun}, {remedy}"
             ),
             (_, version) => format!(
                 "the tables of {name} have schema version {version}, and this release of Semel needs {}; {remedy}, \

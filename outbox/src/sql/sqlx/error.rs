@@ -23,7 +23,7 @@ impl From<sqlx::Error> for SqlError {
     }
 }
 
-pub(in crate::sql) fn code_of(error: &sqlx::Error) -> Option<SqlCode> {
+pub(super) fn code_of(error: &sqlx::Error) -> Option<SqlCode> {
     let error = error.as_database_error()?;
     if let Some(redacted) = error.try_downcast_ref::<Redacted>() {
         return Some(redacted.sql_code.clone());

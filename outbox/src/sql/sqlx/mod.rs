@@ -17,9 +17,8 @@ use sqlx::{AssertSqlSafe, Executor, Pool, Row, SqlSafeStr};
 // A `sqlx::Transaction` either borrows its connection, or cannot be made to close it.
 use sqlx_core::transaction::TransactionManager;
 
-pub(super) use self::error::code_of;
 pub(crate) use self::error::without_values;
-use super::{Backend, Connections, Dialect, Driver, Param, SqlPool, SqlResult};
+use super::{Backend, Connections, Dialect, Driver, Param, SqlCode, SqlPool, SqlResult};
 
 /// sqlx's `Postgres`, `MySql` (for MariaDB too) or `Sqlite`, each behind the feature of its name.
 pub trait Database: sqlx::Database + Backend<Sql = <Self as sqlx::Database>::Connection> + Sealed {}
@@ -222,6 +221,10 @@ macro_rules! driver {
 
             fn bytes(row: &$row, column: usize) -> SqlResult<Option<Cow<'_, [u8]>>> {
                 Ok(row.try_get_unchecked::<Option<&[u8]>, _>(column)?.map(Cow::Borrowed))
+            }
+
+            fn code_of(error: &(dyn std::error::Error + 'static)) -> Option<SqlCode> {
+                error::code_of(error.downcast_ref()?)
             }
 
             $($of_driver)*

@@ -54,12 +54,14 @@ impl Store for SqlStore {
 
     async fn glance(&self, from: i64) -> Result<(Control, bool), Error> {
         let (mut session, name) = (self.pool.begin(READ).await?, &self.name);
-        let firsts = format!(
-            ", (SELECT id FROM {} WHERE id > {} ORDER BY id LIMIT 1), (SELECT min(falls_due_ms) FROM {})",
-            name.table(""),
-            from.saturating_sub(1).max(-i64::MAX),
-            name.table(DELAYED),
-        );
+        let (outbox, delayed) = (name.table(""), name.table(DELAYED));
+        let firsts = match from {
+            i64::MAX => format!(", {0}, {0}", name.dialect().bigint("NULL")),
+            _ => format!(
+                ", (SELECT id FROM {outbox} WHERE id >= {} ORDER BY id LIMIT 1), (SELECT min(falls_due_ms) FROM {delayed})",
+                from.max(-i64::MAX)
+            ),
+        };
         let read = |cells: &dyn Cells| {
             let control = control_of(cells)?;
             let has_due = cells.maybe_integer(14)?.is_some_and(|time| time <= control.now);

@@ -50,6 +50,10 @@ impl SqlTables {
     }
 }
 
+fn size_of_row(dialect: Dialect) -> String {
+    ["record_key", "record_value", "headers"].map(|column| dialect.size(column)).join(" + ")
+}
+
 fn or_null(number: Option<i64>) -> String {
     number.map_or("NULL".into(), |number| number.to_string())
 }
@@ -159,7 +163,7 @@ impl Tables for SqlTables {
 
     async fn due_events(&mut self, horizon: i64, limit: usize) -> Result<Vec<DueEvent>, Error> {
         let (dialect, table) = (self.name.dialect(), self.name.table(DELAYED));
-        let size = ["record_key", "record_value", "headers"].map(|column| dialect.size(column)).join(" + ");
+        let size = size_of_row(dialect);
         // In a subquery, the clock is read once, and so bounds the scan of the index.
         let query = format!(
             "SELECT id, {}, topic, record_key, falls_due_ms, {size} FROM {table} \
@@ -219,6 +223,20 @@ impl Tables for SqlTables {
         delete_ids(self.session.sql(), &delayed, ids).await
     }
 
+    async fn moved_events(&mut self, from: i64, limit: usize) -> Result<Vec<(Place, usize)>, Error> {
+        let (dialect, table) = (self.name.dialect(), self.name.table(""));
+        let (created, size) = (dialect.millis("created_at"), size_of_row(dialect));
+        let query =
+            format!("SELECT id, {created}, {size} FROM {table} WHERE id BETWEEN ? AND -1 ORDER BY 2, 1 LIMIT {limit}");
+        let read = |cells: &dyn Cells| {
+            Ok((
+                Place { id: cells.integer(0)?, time: cells.integer(1)? },
+                cells.integer(2)?.try_into().unwrap_or(usize::MAX),
+            ))
+        };
+        self.session.sql().fetch(query, &[Param::Integer(Some(from))], read).await.map_err(of_database)
+    }
+
     /// One look into the index for each lane, however many rows are parked there.
     async fn first_parked(&mut self, lanes: &[Lane], from: i64) -> Result<Vec<(Lane, Place)>, Error> {
         if lanes.is_empty() {
@@ -226,20 +244,36 @@ impl Tables for SqlTables {
         }
         let (dialect, table, from) = (self.name.dialect(), self.name.table(PARKED), from.max(-i64::MAX));
         let (listed, created) = (dialect.listed(lanes.iter().map(|lane| lane.0)), dialect.millis("created_at"));
+        let read =
+            |cells: &dyn Cells| Ok((Lane(cells.integer(0)?), Place { id: cells.integer(1)?, time: cells.integer(2)? }));
         let query = match dialect {
             // Given `lane = wanted`, it walks the primary key if one lane has most of the rows.
             Dialect::Postgres => format!(
                 "SELECT lane, id, {created} FROM {listed}, LATERAL (SELECT lane, id, created_at FROM {table} \
                  WHERE (lane, id) >= (wanted, {from}) ORDER BY lane, id LIMIT 1) semel_first WHERE lane = wanted"
             ),
+            // In a subquery it would bound the index by the lane alone, and walk that lane's lower ids.
+            Dialect::MySql if from >= 0 => {
+                let first_of = |Lane(lane): &Lane| {
+                    format!(
+                        "(SELECT lane, id, {created} FROM {table} IGNORE INDEX (PRIMARY) \
+                         WHERE lane = {lane} AND id >= {from} ORDER BY id LIMIT 1)"
+                    )
+                };
+                let mut found = Vec::new();
+                for chunk in lanes.chunks(PARKED_PER_STATEMENT) {
+                    let query = Vec::from_iter(chunk.iter().map(first_of)).join(" UNION ALL ");
+                    found.extend(self.session.sql().fetch(query, &[], read).await.map_err(of_database)?);
+                }
+                return Ok(found);
+            }
             Dialect::MySql | Dialect::Sqlite => format!(
                 "SELECT lane, id, {created} FROM {listed} {} {table} semel_first ON semel_first.id = \
-                 (SELECT id FROM {table} WHERE lane = wanted AND id >= {from} ORDER BY lane, id LIMIT 1)",
+                 (SELECT id FROM {table} {} WHERE lane = wanted AND id >= {from} ORDER BY lane, id LIMIT 1)",
                 if dialect == Dialect::MySql { "STRAIGHT_JOIN" } else { "CROSS JOIN" },
+                if dialect == Dialect::MySql { "IGNORE INDEX (PRIMARY)" } else { "" },
             ),
         };
-        let read =
-            |cells: &dyn Cells| Ok((Lane(cells.integer(0)?), Place { id: cells.integer(1)?, time: cells.integer(2)? }));
         self.session.sql().fetch(query, &[], read).await.map_err(of_database)
     }
 
