@@ -76,7 +76,8 @@ pub(super) async fn select(
     }
     let fitting = fitting(&rows, ledger, room);
     // What an open transaction holds back is looked at again only after a pause.
-    let has_more = fitting < rows.len() || (is_cut && !rows.is_empty()) || (has_progress && (is_cut || is_holding));
+    let can_go_on = moved.has_seen_new || (has_progress && (is_cut || is_holding));
+    let has_more = fitting < rows.len() || (is_cut && !rows.is_empty()) || can_go_on;
     rows.truncate(fitting);
     screen(tables, &mut rows, limits, control.has_parked).await?;
     Ok(Batch { rows, checkpoint: Checkpoint::default(), has_more })

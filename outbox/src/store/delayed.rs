@@ -53,6 +53,8 @@ pub(super) struct DueEvents {
 pub(super) struct Moved {
     /// Whether it moved an event, or saw a new one.
     pub has_progress: bool,
+    /// Whether it saw a new event, which the next batch can move.
+    pub has_seen_new: bool,
     /// If it ended at a limit, the time from which due events may be left.
     pub cut_at: Option<i64>,
     /// The lanes in which it left an event, with that event's time.
@@ -100,7 +102,7 @@ impl DueEvents {
             } else if event.lane.is_some_and(|lane| moved.held.contains_key(&lane)) {
                 continue;
             } else if !seen.contains(&key) {
-                moved.has_progress = true;
+                (moved.has_progress, moved.has_seen_new) = (true, true);
             } else if locked_now.contains(&key) {
                 bytes = bytes.saturating_add(event.size);
                 ids.insert(event.id);
@@ -123,7 +125,7 @@ impl DueEvents {
         control.moved_events = given_out.saturating_add(ids.len() as i64);
         tables.move_events(&ids.into_iter().collect(), first_id).await?;
         tables.write_control(control).await?;
-        self.lowest_id.get_or_insert(first_id);
+        self.lowest_id = Some(self.lowest_id.map_or(first_id, |id| id.min(first_id)));
         Ok(Moved { has_progress: true, ..moved })
     }
 

@@ -130,6 +130,38 @@ fn an_event_takes_the_place_of_its_time_though_no_relay_ran_then() {
 }
 
 #[test]
+fn a_row_with_a_negative_id_of_its_own_hides_no_event() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let diary = Diary::open(db, kafka).await;
+        let overriding = if matches!(DB::ENGINE, Engine::Postgres) { "OVERRIDING SYSTEM VALUE" } else { "" };
+        let row = format!("(id, topic, record_value) {overriding} VALUES (-5, '{}', 'by hand')", diary.topic);
+        diary.db.execute(&format!("INSERT INTO {{t}}outbox {row}")).await;
+        diary.enqueue([diary.event("k event").delay(millis(10))]).await;
+        diary.until_delayed(0).await;
+        diary.enqueue([diary.event("k row")]).await;
+
+        assert_eq!(diary.relay_all(100).await, ["by hand", "k event", "k row"]);
+    }
+    on_each_database!(story);
+}
+
+#[test]
+fn a_due_event_without_a_key_waits_for_no_second_poll() {
+    async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
+        let diary = Diary::open(db, kafka).await;
+        diary.enqueue([Event::from(Record::to(diary.topic.clone()).value("keyless")).delay(millis(10))]).await;
+        diary.until_delayed(0).await;
+
+        let relay = Running::start(Relay::new(diary.outbox.clone(), &diary.kafka.client()).poll_interval(HOUR));
+        diary.db.drained(&diary.outbox).await;
+        relay.stop().await;
+
+        assert_eq!(diary.published().await, ["keyless"]);
+    }
+    on_each_database!(story);
+}
+
+#[test]
 fn events_of_one_time_keep_their_order_over_many_batches_and_leave_the_ids_of_rows_alone() {
     async fn story<DB: TestDatabase>(db: Db<DB>, kafka: Kafka) {
         let diary = Diary::open(db, kafka).await;
