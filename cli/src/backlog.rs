@@ -26,6 +26,12 @@ impl Backlog {
         Ok(Self { ends })
     }
 
+    pub fn end_by(&mut self, limits: &BTreeMap<TopicPartition, Offset>) {
+        for (partition, end) in &mut self.ends {
+            *end = limits.get(partition).map_or(*end, |limit| *limit.min(end));
+        }
+    }
+
     pub fn is_read(&self) -> bool {
         self.ends.is_empty()
     }

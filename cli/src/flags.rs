@@ -25,11 +25,6 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     humantime::parse_duration(text.trim()).map_err(|_| "expected a duration such as 500ms, 10s or 2m".into())
 }
 
-/// As in kcat, `\t` is a tab, which is hard to type in a shell.
-pub fn delimiter(text: &str) -> Result<String, &'static str> {
-    if text.is_empty() { Err("expected at least one character") } else { Ok(text.replace(r"\t", "\t")) }
-}
-
 pub fn size(text: &str) -> Result<usize, String> {
     let bytes = text.trim().parse::<ByteSize>().ok().and_then(|size| size.as_u64().try_into().ok());
     bytes.ok_or_else(|| "expected a size such as 65536, 64KiB or 4MiB".into())

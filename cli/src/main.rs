@@ -9,6 +9,7 @@ mod database;
 mod diagnostics;
 mod doctor;
 mod encoder;
+mod escapes;
 mod flags;
 mod groups;
 mod inbox;
@@ -38,6 +39,9 @@ struct Semel {
     #[arg(long, global = true, env = "SEMEL_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     #[arg(display_order = 100)]
     log_level: LogLevel,
+    /// Log only errors
+    #[arg(short, long, global = true, display_order = 101)]
+    quiet: bool,
     #[command(subcommand)]
     command: Command,
 }
@@ -85,9 +89,9 @@ async fn run() -> ExitCode {
         Ok(semel) => semel,
         Err(usage) => return diagnostics::explain_usage(&usage),
     };
-    diagnostics::start_log(semel.log_level);
+    diagnostics::start_log(if semel.quiet { LogLevel::Error } else { semel.log_level });
     diagnostics::conclude(match semel.command {
-        Command::Produce(command) => command.run().await,
+        Command::Produce(command) => command.run(semel.quiet).await,
         Command::Consume(command) => command.run().await,
         Command::Topics(command) => command.run().await,
         Command::Groups(command) => command.run().await,

@@ -1,27 +1,56 @@
 //! How records are printed.
 
+use std::io::Write;
+
 use clap::Args;
 use semel::Message;
 use semel::codec::Part;
 use serde::{Serialize, Serializer};
 
-use crate::flags::delimiter;
+use super::template::{Template, Token};
+use crate::escapes::Delimiter;
 use crate::output::{self, JsonBytes};
 use crate::registry::{Decoder, Shown};
 use crate::text::escape;
 
+const NULL: &[u8] = b"NULL";
+
 #[derive(Args)]
 pub struct Format {
-    /// Print each key, and then this, before the value. \t is a tab
-    #[arg(short = 'K', long, value_name = "TEXT", value_parser = delimiter, allow_hyphen_values = true)]
-    key_delimiter: Option<String>,
+    /// Print each key, and then this, before the value. It may hold \t, \n, \r and \xNN
+    #[arg(short = 'K', long, value_name = "TEXT", value_parser = Delimiter::of_output, allow_hyphen_values = true)]
+    key_delimiter: Option<Delimiter>,
+    /// What follows each record
+    #[arg(short = 'D', long, value_name = "TEXT", value_parser = Delimiter::of_output, allow_hyphen_values = true)]
+    #[arg(default_value = r"\n")]
+    delimiter: Delimiter,
+    /// Print each record in this form, such as '%p@%o %k=%s\n'. It wins over -K and -D
+    ///
+    /// %s and %S are the value and its length, %k and %K the key and its length, %R the value's length in four bytes,
+    /// %t the topic, %p the partition, %o the offset, %T the timestamp, and %h the headers.
+    #[arg(short, long, value_name = "FORMAT", allow_hyphen_values = true)]
+    format: Option<Template>,
+    /// Print a null or empty key or value as NULL
+    #[arg(short = 'Z', long)]
+    null_as_text: bool,
     /// Print each record as one line of JSON, with all its fields
-    #[arg(short = 'J', long, conflicts_with = "key_delimiter")]
+    #[arg(short = 'J', long, conflicts_with_all = ["key_delimiter", "format"])]
     json: bool,
+    /// Has no effect, since records are always written as they come
+    #[arg(short = 'u', long = "unbuffered")]
+    _unbuffered: bool,
+}
+
+/// Records as they are printed.
+pub struct Lines {
+    pub bytes: Vec<u8>,
+    pub records: usize,
+    /// Where the last record begins.
+    pub last: usize,
 }
 
 impl Format {
-    /// A line for each message before the first that cannot be shown, and how many those are. It fails if that is none.
+    /// The messages before the first that cannot be shown. It fails if that is none.
     ///
     /// Only a terminal gets escapes: a pipe or a file gets the bytes as they are.
     pub async fn lines(
@@ -29,51 +58,104 @@ impl Format {
         messages: &[Message],
         decoder: &mut Decoder,
         for_terminal: bool,
-    ) -> anyhow::Result<(Vec<u8>, usize)> {
+    ) -> anyhow::Result<Lines> {
         let size = messages.iter().map(|message| message.value().map_or(0, <[u8]>::len) + 1).sum();
-        let mut lines = Vec::with_capacity(size);
-        for (index, message) in messages.iter().enumerate() {
+        let mut lines = Lines { bytes: Vec::with_capacity(size), records: 0, last: 0 };
+        let Template(tokens) = self.template();
+        let has_key = self.json || tokens.contains(&Token::Key);
+        for message in messages {
             let (mut key, mut value) = (Shown::of(message, Part::Key), Shown::of(message, Part::Value));
             if decoder.has_registry() {
-                (key, value) = match self.decode(message, decoder).await {
-                    Err(_) if index > 0 => return Ok((lines, index)),
+                (key, value) = match decode(message, decoder, has_key).await {
+                    Err(_) if lines.records > 0 => break,
                     shown => shown?,
                 };
             }
+            (lines.records, lines.last) = (lines.records + 1, lines.bytes.len());
+            let mut line = Line { bytes: &mut lines.bytes, for_terminal, null_as_text: self.null_as_text };
             if self.json {
-                output::append_json(&mut lines, &Fields::of(message, key, value))?;
-                continue;
+                line.append_json(&Fields::of(message, key, value))?;
+                line.bytes.extend_from_slice(&self.delimiter.0);
+            } else {
+                tokens.iter().try_for_each(|token| line.append(token, message, &key, &value))?;
             }
-            if let Some(delimiter) = &self.key_delimiter {
-                append(&mut lines, &key, for_terminal)?;
-                lines.extend_from_slice(delimiter.as_bytes());
-            }
-            append(&mut lines, &value, for_terminal)?;
-            lines.push(b'\n');
         }
-        Ok((lines, messages.len()))
+        Ok(lines)
     }
 
-    async fn decode<'m>(&self, message: &'m Message, decoder: &mut Decoder) -> anyhow::Result<(Shown<'m>, Shown<'m>)> {
-        let key = match self.json || self.key_delimiter.is_some() {
-            true => decoder.show(message.topic(), message, Part::Key).await?,
-            false => Shown::of(message, Part::Key),
-        };
-        Ok((key, decoder.show(message.topic(), message, Part::Value).await?))
+    fn template(&self) -> Template {
+        self.format.clone().unwrap_or_else(|| {
+            let key = self.key_delimiter.iter().flat_map(|after| [Token::Key, Token::Text(after.0.clone())]);
+            Template(key.chain([Token::Value, Token::Text(self.delimiter.0.clone())]).collect())
+        })
     }
 }
 
-#[inline]
-fn append(lines: &mut Vec<u8>, field: &Shown<'_>, for_terminal: bool) -> anyhow::Result<()> {
-    match field {
-        Shown::Json(json, _) => {
-            output::append_json(lines, json)?;
-            lines.pop();
+async fn decode<'m>(
+    message: &'m Message,
+    decoder: &mut Decoder,
+    has_key: bool,
+) -> anyhow::Result<(Shown<'m>, Shown<'m>)> {
+    let key = match has_key {
+        true => decoder.show(message.topic(), message, Part::Key).await?,
+        false => Shown::of(message, Part::Key),
+    };
+    Ok((key, decoder.show(message.topic(), message, Part::Value).await?))
+}
+
+struct Line<'a> {
+    bytes: &'a mut Vec<u8>,
+    for_terminal: bool,
+    null_as_text: bool,
+}
+
+impl Line<'_> {
+    #[inline]
+    fn append(&mut self, token: &Token, message: &Message, key: &Shown<'_>, value: &Shown<'_>) -> anyhow::Result<()> {
+        let length = |field: Option<&[u8]>| field.map_or(-1, |bytes| bytes.len() as i32);
+        match token {
+            Token::Text(text) => self.bytes.extend_from_slice(text),
+            Token::Value => self.append_shown(value)?,
+            Token::ValueLength => write!(self.bytes, "{}", length(message.value()))?,
+            Token::BinaryValueLength => self.append_data(&length(message.value()).to_be_bytes()),
+            Token::Key => self.append_shown(key)?,
+            Token::KeyLength => write!(self.bytes, "{}", length(message.key()))?,
+            Token::Topic => self.append_data(message.topic().as_bytes()),
+            Token::Partition => write!(self.bytes, "{}", message.partition())?,
+            Token::Offset => write!(self.bytes, "{}", message.offset().0)?,
+            Token::Timestamp => write!(self.bytes, "{}", message.timestamp().as_millis())?,
+            Token::Headers => {
+                let headers = message.headers().map(|(name, value)| [name, b"=", value.unwrap_or(NULL)].concat());
+                self.append_data(&Vec::from_iter(headers).join(&b','));
+            }
         }
-        Shown::Bytes(bytes) if for_terminal => lines.extend_from_slice(escape(bytes.unwrap_or_default()).as_bytes()),
-        Shown::Bytes(bytes) => lines.extend_from_slice(bytes.unwrap_or_default()),
+        Ok(())
     }
-    Ok(())
+
+    #[inline]
+    fn append_shown(&mut self, field: &Shown<'_>) -> anyhow::Result<()> {
+        match field {
+            Shown::Json(json, _) => self.append_json(json)?,
+            Shown::Bytes(None | Some([])) if self.null_as_text => self.bytes.extend_from_slice(NULL),
+            Shown::Bytes(bytes) => self.append_data(bytes.unwrap_or_default()),
+        }
+        Ok(())
+    }
+
+    /// Without a line end.
+    fn append_json(&mut self, value: &impl Serialize) -> anyhow::Result<()> {
+        output::append_json(self.bytes, value)?;
+        self.bytes.pop();
+        Ok(())
+    }
+
+    #[inline]
+    fn append_data(&mut self, data: &[u8]) {
+        match self.for_terminal {
+            true => self.bytes.extend_from_slice(escape(data).as_bytes()),
+            false => self.bytes.extend_from_slice(data),
+        }
+    }
 }
 
 #[derive(Serialize)]

@@ -3,6 +3,8 @@
 mod format;
 mod printer;
 mod sink;
+mod span;
+mod template;
 
 use std::time::Duration;
 
@@ -13,6 +15,7 @@ use tokio::time::Instant;
 
 use self::format::Format;
 use self::printer::Printer;
+use self::span::{Bound, Span};
 use crate::backlog::{Backlog, Portion};
 use crate::connection::Connection;
 use crate::place::{self, Place};
@@ -36,9 +39,9 @@ pub struct Consume {
     /// Join this group, start at its offsets, and commit what has been printed
     #[arg(short = 'G', long, conflicts_with_all = ["partition", "offset"])]
     group: Option<String>,
-    #[arg(short, long, value_name = "PLACE", allow_negative_numbers = true, default_value = "beginning")]
-    #[arg(help = format!("Where to start in each partition: {}", place::HELP))]
-    offset: Place,
+    #[arg(short, long, value_name = "PLACE", allow_negative_numbers = true)]
+    #[arg(help = format!("Where to start in each partition: {}. e@MILLISECONDS says where to stop", place::HELP))]
+    offset: Vec<Bound>,
     /// Stop after this many records
     #[arg(short, long, value_name = "RECORDS")]
     count: Option<usize>,
@@ -55,14 +58,15 @@ pub struct Consume {
 
 impl Consume {
     pub async fn run(self) -> anyhow::Result<()> {
+        let span = Span::of(&self.offset)?;
         let decoder = self.registry.decoder(&self.connection)?.for_group(self.group.is_some());
         let client = reach::client(&self.connection).await?;
         let admin = client.admin();
         let partitions = reach::partitions(&admin, &self.topics, self.partition).await?;
         let isolation = self.connection.properties()?.get("isolation.level").unwrap_or_default();
         let end = if isolation.eq_ignore_ascii_case("read_uncommitted") { OffsetAt::End } else { OffsetAt::StableEnd };
-        let backlog = if self.exit { Some(Backlog::up_to(end, &admin, &partitions).await?) } else { None };
-        let consumer = self.consumer(&client, &partitions, end).await?;
+        let backlog = span.backlog(self.exit, end, &admin, &partitions).await?;
+        let consumer = self.consumer(&client, &partitions, span.start, end).await?;
         let mut source = Source { consumer, backlog, admin, group: self.group.as_deref() };
         until_signalled(async |stop| {
             let printed = self.print(&mut source, decoder, stop).await;
@@ -105,6 +109,7 @@ impl Consume {
         &self,
         client: &Client,
         partitions: &[TopicPartition],
+        start: Place,
         end: OffsetAt,
     ) -> anyhow::Result<Consumer> {
         let builder = Consumer::builder(client).max_batch_len(RECORDS_PER_WRITE);
@@ -117,7 +122,7 @@ impl Consume {
                 .build()
                 .await?);
         }
-        let starts = self.offset.offsets(&client.admin(), partitions, end).await?;
+        let starts = start.offsets(&client.admin(), partitions, end).await?;
         let mut consumer = builder.assign(partitions.to_vec()).include_all_redriven(true).build().await?;
         starts.iter().try_for_each(|(partition, start)| consumer.seek(partition, *start))?;
         Ok(consumer)
@@ -126,7 +131,7 @@ impl Consume {
 
 struct Source<'a> {
     consumer: Consumer,
-    /// With `-e`.
+    /// With `-e` or `-o e@`.
     backlog: Option<Backlog>,
     admin: Admin,
     group: Option<&'a str>,

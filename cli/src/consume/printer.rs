@@ -7,7 +7,7 @@ use std::time::Duration;
 use semel::{Consumer, Message, Offsets};
 use tokio::time::{Instant, sleep_until};
 
-use super::format::Format;
+use super::format::{Format, Lines};
 use super::sink::{Kind, Sink};
 use crate::backlog::offsets_of;
 use crate::registry::Decoder;
@@ -44,12 +44,12 @@ impl<'a> Printer<'a> {
             // `semel groups skip` passes only the group's next record, so the group must get as far as this one.
             self.finish(consumer).await?;
         }
-        let (lines, shown) = lines?;
-        let (now, rest) = messages.split_at(shown);
+        let Lines { bytes, records, last } = lines?;
+        let (now, rest) = messages.split_at(records);
         if !self.commits {
-            return self.sink.write(lines).await.map(|()| rest);
+            return self.sink.write(bytes).await.map(|()| rest);
         }
-        self.sink.deliver(lines).await?;
+        self.sink.deliver(bytes, last).await?;
         match self.sink.kind {
             Kind::Stream => self.delayed.push_back((Instant::now() + STREAM_DELAY, offsets_of(now))),
             _ => consumer.mark_done(offsets_of(now))?,

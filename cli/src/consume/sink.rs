@@ -67,20 +67,20 @@ impl Sink {
         written(spawn_blocking(move || (&*file).write_all(&lines)).await?)
     }
 
-    /// Writes, and waits until the lines are on the disk or with the pipe's reader.
-    pub async fn deliver(&self, lines: Vec<u8>) -> anyhow::Result<()> {
+    /// Writes, and waits until the lines are on the disk or with the pipe's reader. The last record begins at `last`.
+    pub async fn deliver(&self, lines: Vec<u8>, last: usize) -> anyhow::Result<()> {
         let sink = self.clone();
-        written(spawn_blocking(move || sink.deliver_blocking(&lines)).await?)
+        written(spawn_blocking(move || sink.deliver_blocking(&lines, last)).await?)
     }
 
-    fn deliver_blocking(&self, lines: &[u8]) -> io::Result<()> {
+    fn deliver_blocking(&self, lines: &[u8], last: usize) -> io::Result<()> {
         let mut file = &*self.file;
         match self.kind {
             // A reader such as `head` takes more than it uses. Only by coming back for the last line does it show that
             // it has used the others.
             Kind::Pipe => {
                 let before_last = memchr::memrchr_iter(b'\n', lines).nth(1).map_or(0, |end| end + 1);
-                let (others, last) = lines.split_at(before_last);
+                let (others, last) = lines.split_at(before_last.max(last));
                 [others, last].into_iter().try_for_each(|part| file.write_all(part).and_then(|()| self.drain()))
             }
             // Some file systems report a full disk only at the sync, and some have no sync.

@@ -8,6 +8,7 @@ use std::{mem, thread};
 use anyhow::{Context, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use memchr::memmem::Finder;
 use tokio::sync::mpsc;
 
 const READ_SIZE: usize = 256 << 10;
@@ -36,12 +37,13 @@ impl Source {
     }
 
     /// Unless `raw`, a byte order mark is obeyed and removed.
-    pub fn start(self, raw: bool) -> Input {
+    pub fn start(self, raw: bool, record_end: Option<&[u8]>) -> Input {
+        let record_end = record_end.map(|end| Finder::new(end).into_owned());
         let progress = self.progress_bar();
         let reader = progress.wrap_read(self.reader);
         let (sender, chunks) = mpsc::channel(CHUNKS_AHEAD);
         thread::spawn(move || {
-            if let Err(error) = decode(reader, raw).and_then(|reader| read_chunks(reader, &sender)) {
+            if let Err(error) = decode(reader, raw).and_then(|reader| read_chunks(reader, record_end, &sender)) {
                 drop(sender.blocking_send(Err(error)));
             }
         });
@@ -66,7 +68,7 @@ pub struct Input {
 }
 
 impl Input {
-    /// One or more lines, each with its line feed. Cancel safe.
+    /// One or more lines, each with its end, except for the input's last. Cancel safe.
     pub async fn next(&mut self) -> Option<Chunk> {
         self.chunks.recv().await
     }
@@ -87,25 +89,55 @@ fn decode(reader: impl Read + 'static, raw: bool) -> anyhow::Result<Box<dyn Read
     Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader)))
 }
 
-fn read_chunks(mut reader: impl Read, chunks: &mpsc::Sender<Chunk>) -> anyhow::Result<()> {
+fn read_chunks(mut reader: impl Read, end: Option<Finder<'_>>, chunks: &mpsc::Sender<Chunk>) -> anyhow::Result<()> {
     let (mut buffer, mut unfinished) = (vec![0; READ_SIZE], Vec::new());
     loop {
         let fresh = match reader.read(&mut buffer) {
             Ok(0) if unfinished.is_empty() => return Ok(()),
-            Ok(0) => {
-                unfinished.push(b'\n');
-                return Ok(chunks.blocking_send(Ok(unfinished))?);
-            }
+            Ok(0) => return Ok(chunks.blocking_send(Ok(unfinished))?),
             Ok(length) => &buffer[..length],
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             Err(error) => return Err(error).context(UNREADABLE),
         };
-        let (lines, rest) = fresh.split_at(memchr::memrchr(b'\n', fresh).map_or(0, |end| end + 1));
-        if !lines.is_empty() {
-            unfinished.extend_from_slice(lines);
-            chunks.blocking_send(Ok(mem::take(&mut unfinished)))?;
+        let searched = unfinished.len();
+        unfinished.extend_from_slice(fresh);
+        if let Some(end) = &end {
+            // An end may have begun in the last read. The search goes forwards, since one such as `--` can overlap itself.
+            let from = searched.saturating_sub(end.needle().len() - 1);
+            if let Some(last) = end.find_iter(&unfinished[from..]).last() {
+                let rest = unfinished.split_off(from + last + end.needle().len());
+                chunks.blocking_send(Ok(mem::replace(&mut unfinished, rest)))?;
+            }
         }
-        unfinished.extend_from_slice(rest);
         ensure!(unfinished.len() <= LONGEST_LINE_MIB << 20, "it is longer than {LONGEST_LINE_MIB} MiB");
+    }
+}
+
+/// The lines of a chunk, without their ends.
+pub fn lines_of<'a>(mut chunk: &'a [u8], end: Option<&'a [u8]>) -> impl Iterator<Item = &'a [u8]> {
+    let end = end.map(Finder::new);
+    std::iter::from_fn(move || {
+        let found = end.as_ref().and_then(|end| Some((end.find(chunk)?, end.needle().len())));
+        let (len, end_len) = found.unwrap_or((chunk.len(), 0));
+        let line = (!chunk.is_empty()).then(|| &chunk[..len]);
+        chunk = &chunk[len + end_len..];
+        line
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_are_the_same_wherever_a_read_ends() {
+        let (input, end) = (&b"a---b----c-"[..], &b"--"[..]);
+        for cut in 0..input.len() {
+            let (sender, mut chunks) = mpsc::channel(CHUNKS_AHEAD);
+            read_chunks(input[..cut].chain(&input[cut..]), Some(Finder::new(end)), &sender).unwrap();
+            let chunks = Vec::from_iter(std::iter::from_fn(|| chunks.try_recv().ok().map(Result::unwrap)));
+            let lines = Vec::from_iter(chunks.iter().flat_map(|chunk| lines_of(chunk, Some(end))));
+            assert_eq!(lines, ["a", "-b", "", "c-"].map(str::as_bytes), "cut at {cut}");
+        }
     }
 }

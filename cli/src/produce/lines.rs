@@ -1,6 +1,6 @@
 //! What a line means.
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::Args;
 use memchr::memmem::Finder;
 use semel::Record;
@@ -9,19 +9,31 @@ use semel_consumer::internal::REDRIVEN_FOR;
 
 use super::json::JsonLine;
 use crate::encoder::Encoder;
-use crate::flags::delimiter;
+use crate::escapes::Delimiter;
 
 #[derive(Args)]
 pub struct LineFlags {
-    /// What parts each line's key from its value, at its first occurrence. \t is a tab
-    #[arg(short = 'K', long, value_name = "TEXT", value_parser = delimiter, allow_hyphen_values = true)]
-    key_delimiter: Option<String>,
+    /// What parts each line's key from its value, at its first occurrence. It may hold \t, \n, \r and \xNN
+    #[arg(short = 'K', long, value_name = "TEXT", value_parser = Delimiter::of_input, allow_hyphen_values = true)]
+    key_delimiter: Option<Delimiter>,
+    /// The key of every line that has none of its own
+    #[arg(short, long, allow_hyphen_values = true, conflicts_with = "json")]
+    key: Option<String>,
+    /// What ends each record, in place of a line end
+    #[arg(short = 'D', long, value_name = "TEXT", value_parser = Delimiter::of_input, allow_hyphen_values = true)]
+    delimiter: Option<Delimiter>,
+    /// Send a record for each line. This is the default, where kcat needs the flag for a file
+    #[arg(short = 'l', long = "lines")]
+    _lines: bool,
+    /// Send all of the input as one record, byte for byte
+    #[arg(long, conflicts_with_all = ["delimiter", "_lines", "key_delimiter", "json"])]
+    whole: bool,
     /// Send an empty key or value as null. A null value is a tombstone
     #[arg(short = 'Z', long)]
     empty_as_null: bool,
     /// Keep blank lines, carriage returns and a byte order mark
     #[arg(long)]
-    pub raw: bool,
+    raw: bool,
     /// Read each line as `semel consume --json` prints it, and send its key, value and headers
     #[arg(short = 'J', long, conflicts_with_all = ["key_delimiter", "empty_as_null", "raw"])]
     json: bool,
@@ -31,6 +43,18 @@ pub struct LineFlags {
     /// With --json, keep each record's timestamp. Retention counts from it, and may delete an old record at once
     #[arg(long, requires = "json", conflicts_with_all = ["key_delimiter", "empty_as_null", "raw"])]
     keep_timestamp: bool,
+}
+
+impl LineFlags {
+    /// What ends a record. `None` if only the input's end does.
+    pub fn record_end(&self) -> Option<&[u8]> {
+        (!self.whole).then(|| self.delimiter.as_ref().map_or(&b"\n"[..], |delimiter| &delimiter.0))
+    }
+
+    /// Whether records are lines of text, whose carriage returns, blank lines and byte order mark mean nothing.
+    pub fn is_text(&self) -> bool {
+        !self.raw && self.record_end() == Some(b"\n")
+    }
 }
 
 pub struct Parser<'a> {
@@ -54,18 +78,24 @@ impl<'a> Parser<'a> {
         Self {
             flags,
             in_json,
-            delimiter: flags.key_delimiter.as_ref().map(Finder::new),
+            delimiter: flags.key_delimiter.as_ref().map(|delimiter| Finder::new(&delimiter.0)),
             lines: 0,
             has_warned_of_spaces: false,
             has_warned_of_copies: false,
         }
     }
 
-    /// `template` with the key and value of `line`, which comes without its line feed. A blank line gives `None`.
+    /// `template` with the key and value of `line`, which comes without its end. A blank line gives `None`.
     #[inline]
-    pub fn record<'r>(&mut self, template: &Record<'r>, mut line: &'r [u8]) -> anyhow::Result<Option<Record<'r>>> {
+    pub fn record<'r>(&mut self, template: &Record<'r>, mut line: &'r [u8]) -> anyhow::Result<Option<Record<'r>>>
+    where
+        'a: 'r,
+    {
         self.lines += 1;
-        if !self.flags.raw {
+        if line.is_empty() && !self.flags.raw {
+            return Ok(None);
+        }
+        if self.flags.is_text() {
             line = line.strip_suffix(b"\r").unwrap_or(line);
             if line.trim_ascii_start().is_empty() {
                 return Ok(None);
@@ -78,17 +108,17 @@ impl<'a> Parser<'a> {
         if self.flags.json {
             return self.record_of_json(template.clone(), line).map(Some);
         }
-        let (key, value) = match &self.delimiter {
-            Some(delimiter) => {
-                let missing = || format!("it has no key delimiter, {:?}", String::from_utf8_lossy(delimiter.needle()));
-                let (key, rest) = line.split_at(delimiter.find(line).with_context(missing)?);
-                (Some(key), &rest[delimiter.needle().len()..])
+        let own_key = self.delimiter.as_ref().map(|delimiter| (delimiter.find(line), delimiter.needle()));
+        let (key, value) = match (own_key, &self.flags.key) {
+            (Some((Some(at), delimiter)), _) => (Some(&line[..at]), &line[at + delimiter.len()..]),
+            (Some((None, delimiter)), None) => {
+                bail!("it has no key delimiter, {:?}", String::from_utf8_lossy(delimiter))
             }
-            None => (None, line),
+            (_, key) => (key.as_ref().map(String::as_bytes), line),
         };
         let keeps_spaces = |part, bytes| is_padded(bytes) && !self.in_json.iter().any(|(own, _)| *own == part);
         let has_spaces = || keeps_spaces(Part::Value, value) || key.is_some_and(|key| keeps_spaces(Part::Key, key));
-        if !self.flags.raw && !self.has_warned_of_spaces && has_spaces() {
+        if !self.flags.raw && !self.flags.whole && !self.has_warned_of_spaces && has_spaces() {
             self.has_warned_of_spaces = true;
             tracing::warn!("line {} has spaces around its key or value; here and later, they are kept", self.lines);
         }

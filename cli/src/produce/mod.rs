@@ -15,7 +15,7 @@ use semel_codec::internal::MessageChoice;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use self::input::{Input, Source};
+use self::input::{Input, Source, lines_of};
 use self::lines::{LineFlags, Parser};
 use crate::connection::Connection;
 use crate::diagnostics::describe;
@@ -58,7 +58,7 @@ pub struct Produce {
 }
 
 impl Produce {
-    pub async fn run(self) -> anyhow::Result<()> {
+    pub async fn run(self, quiet: bool) -> anyhow::Result<()> {
         let source = Source::open(self.file.as_deref())?;
         let client = reach::client(&self.connection).await?;
         let encoder = self.schemas.encoder(&self.topic, MessageChoice::First, &self.connection).await?;
@@ -75,14 +75,17 @@ impl Produce {
             producer.on_failure(move |batch| drop(report.try_send(batch.error().clone())))
         };
         let sent = until_signalled(async |stop| {
-            let input = source.start(self.lines.raw);
+            let input = source.start(!self.lines.is_text(), self.lines.record_end());
             let feed = Feed { command: &self, client: &client, encoder, input, stop, failures, sent: 0 };
             match chosen_id.or_else(any_id) {
                 Some(id) => feed.send_in_transaction(id, tune).await,
                 None => feed.send_plainly(tune).await,
             }
         });
-        diagnostics::note(format_args!("Wrote {} to {}.", count(sent.await?, "record"), self.topic));
+        let sent = sent.await?;
+        if !quiet {
+            diagnostics::note(format_args!("Wrote {} to {}.", count(sent, "record"), self.topic));
+        }
         Ok(())
     }
 
@@ -171,9 +174,9 @@ impl Feed<'_> {
         parser: &mut Parser<'_>,
         send: &mut impl AsyncFnMut(Record<'_>) -> Result<Delivery, semel::Error>,
     ) -> anyhow::Result<()> {
-        let (template, mut start) = (self.command.template(), 0);
-        for end in memchr::memchr_iter(b'\n', chunk) {
-            if let Some(mut record) = parser.record(&template, &chunk[start..end])? {
+        let template = self.command.template();
+        for line in lines_of(chunk, self.command.lines.record_end()) {
+            if let Some(mut record) = parser.record(&template, line)? {
                 for (part, type_name) in &parser.in_json {
                     let encoder = self.encoder.as_ref().context(r#"{"json":...} needs --schema-registry"#)?;
                     record = encoder.encode(record, *part, type_name.clone()).await?;
@@ -188,7 +191,6 @@ impl Feed<'_> {
                 });
                 self.sent += 1;
             }
-            start = end + 1;
         }
         Ok(())
     }

@@ -263,3 +263,19 @@ async fn a_group_stops_at_records_that_retention_took_and_names_the_way_on() {
         assert_eq!(kafka.run(&format!("consume -t orders -e {arguments}")).await.success(), "3\n", "{arguments}");
     }
 }
+
+#[tokio::test]
+async fn a_mistake_in_a_format_a_delimiter_or_a_span_is_named() {
+    let kafka = Kafka::start();
+    for (flags, code, cause) in [
+        ("-f %z", 2, "the tokens are"),
+        ("-f 100%", 2, "the tokens are"),
+        (r"-f \300", 2, "at most 255"),
+        (r"-K \xg", 2, "hexadecimal digits"),
+        ("-o e@soon", 2, "e@MILLISECONDS"),
+        ("-o 1 -o 2", 1, "one start"),
+        ("-o e@99999999999999", 1, "add -e"),
+    ] {
+        kafka.run(&format!("consume -t orders {flags}")).await.assert_fails(code, cause);
+    }
+}

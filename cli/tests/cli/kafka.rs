@@ -14,7 +14,7 @@ use crate::support::{Outcome, PATIENCE, run, semel};
 /// Three brokers, with the topic `orders` in three partitions.
 pub struct Kafka {
     pub cluster: TestCluster,
-    bootstrap: String,
+    pub bootstrap: String,
 }
 
 impl Kafka {

@@ -9,6 +9,7 @@ mod doctor;
 mod groups;
 mod inbox;
 mod kafka;
+mod kcat;
 #[cfg(feature = "kill-test")]
 mod kill;
 mod operator;
