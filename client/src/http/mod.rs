@@ -23,6 +23,7 @@ pub(crate) fn client_for(
 ) -> Result<reqwest::ClientBuilder, Error> {
     let unusable = |why: String| Error::new(ErrorKind::Misconfigured, why);
     let is_loopback = url.host_str().and_then(|host| Address::advertised(host, 0)).is_some_and(|at| at.is_loopback());
+    let tls = tls.repeatable()?;
     let roots = match (url.scheme(), secret) {
         ("https", _) => tls.roots()?,
         ("http", Some(secret)) if !is_loopback => {

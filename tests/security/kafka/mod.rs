@@ -2,6 +2,7 @@
 
 mod acls;
 mod authorizer;
+mod certificates;
 mod components;
 mod console;
 mod handshakes;

@@ -42,6 +42,16 @@ fn of_certificate(fault: &CertificateError) -> String {
         CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. } => {
             format!("its certificate has no subjectAltName for this host name: {fault}")
         }
+        // rustls keeps the type of these private, and would show them as `Other(OtherError(..))`.
+        CertificateError::Other(cause) => match cause.to_string().as_str() {
+            "CaUsedAsEndEntity" => {
+                "its certificate is marked as a CA; to trust it, give it to the client as the CA".into()
+            }
+            "UnsupportedCertVersion" => {
+                "its certificate is not X.509 version 3; issue it again, with a subjectAltName".into()
+            }
+            cause => format!("its certificate is invalid: {cause}"),
+        },
         _ => format!("its certificate is invalid: {fault}"),
     }
 }

@@ -8,6 +8,8 @@ mod encryptor;
 mod faults;
 #[cfg(feature = "tls")]
 mod pem;
+#[cfg(feature = "tls")]
+mod verifier;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -24,7 +26,7 @@ use super::Secret;
 
 /// Whom to trust over TLS 1.2 or 1.3, and which certificate to present. It needs the feature `tls`.
 ///
-/// Files are read once, when the client is made.
+/// Files are read for each connection to a broker, so renewed certificates need no restart.
 ///
 /// ```
 /// # use semel_client::{Pem, Tls};
@@ -44,7 +46,8 @@ impl Tls {
         Self::default()
     }
 
-    /// Trusts the one or more authorities in `certificates`, in place of the system's.
+    /// Trusts the one or more authorities in `certificates`, in place of the system's. A server's own certificate may
+    /// be among them.
     pub fn ca(self, certificates: Pem) -> Self {
         Self { ca: Some(certificates), ..self }
     }
@@ -73,7 +76,7 @@ enum Source {
 }
 
 impl Pem {
-    /// What is in the file at `path`.
+    /// What is in the file at `path`. For a CA, it may be a directory that `openssl rehash` has prepared.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         Self(Source::File(path.into()))
     }

@@ -1,0 +1,65 @@
+//! Certificates as the usual recipes make them, and their renewal.
+
+use semel::ErrorKind;
+
+use super::components::{Job, produce};
+use super::*;
+
+/// Its certificate has only the common name `localhost`.
+fn self_signed() -> ClientBuilder {
+    Client::builder(address("SELF_SIGNED").replace("127.0.0.1", "localhost"))
+}
+
+fn in_directory(name: &str) -> ClientBuilder {
+    at("TLS").tls(Tls::new().ca(Pem::file(file(name))))
+}
+
+#[tokio::test]
+async fn a_version_1_client_a_broker_that_is_its_own_ca_and_a_directory_of_cas_carry_records() {
+    let version_1 = trusting("ca").client_certificate(Pem::file(file("version-1.pem")), Pem::file(file("billing.key")));
+    let job = Job::new().await;
+    for builder in [
+        at("MUTUAL").tls(version_1.clone()),
+        at("MUTUAL_OLD").tls(version_1),
+        self_signed().tls(trusting("own")),
+        in_directory("roots"),
+    ] {
+        promptly(produce(&builder.build_lazy().unwrap(), &job.output)).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn they_are_still_checked() {
+    let by_address = Client::builder(address("SELF_SIGNED").replace("localhost", "127.0.0.1"));
+    let other_key = Tls::new().client_certificate(Pem::file(file("version-1.pem")), Pem::file(file("stranger.key")));
+    for (builder, cause) in [
+        (self_signed().tls(trusting("ca")), "is marked as a CA"),
+        (self_signed().tls(trusting("stranger").verify_host_name(false)), "is marked as a CA"),
+        (by_address.tls(trusting("own")), "no subjectAltName for this host name"),
+        (at("MUTUAL").tls(other_key), "it is not for the key"),
+        (in_directory("other-roots"), "not signed by a trusted authority"),
+        (in_directory("."), "openssl rehash"),
+    ] {
+        assert_fault(&promptly(builder.connect()).await.unwrap_err(), ErrorKind::Misconfigured, cause);
+    }
+}
+
+#[tokio::test]
+async fn renewed_files_are_used_without_a_restart_but_not_while_only_one_is_new() {
+    let (log, job, name) = (Log::start(), Job::new().await, unique("renewed"));
+    let own = |ending| file(&format!("{name}.{ending}"));
+    let install = |from, ending| fs::copy(file(&format!("{from}.{ending}")), own(ending)).unwrap();
+    let install_both = |from| ["pem", "key"].map(|ending| install(from, ending));
+    install_both("stranger");
+    let tls = trusting("ca").client_certificate(Pem::file(own("pem")), Pem::file(own("key")));
+    let client = at("MUTUAL").tls(tls).build_lazy().unwrap();
+    let attempt = || promptly(produce(&client, &job.output));
+    assert_fault(&attempt().await.unwrap_err(), ErrorKind::Denied, "client certificate");
+
+    install_both("billing");
+    attempt().await.unwrap();
+
+    install("stranger", "pem");
+    attempt().await.unwrap();
+    assert!(log.count("the earlier ones stay in use") > 0);
+}
