@@ -108,6 +108,13 @@ impl ClientBuilder {
         self
     }
 
+    /// How long a connection stays open without a request. The default is 3 minutes, since Azure's load balancers drop
+    /// one after 4, and tell neither side.
+    pub fn connections_max_idle(mut self, time: Duration) -> Self {
+        self.settings.connections_max_idle = time;
+        self
+    }
+
     /// How often metadata is read when nothing fails, and so how soon new partitions are used. The default is 5 minutes.
     pub fn metadata_max_age(mut self, age: Duration) -> Self {
         self.settings.metadata_max_age = age;

@@ -3,12 +3,13 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::runtime::Handle;
@@ -135,6 +136,9 @@ fn generator(seed: u64) -> Arc<Mutex<fastrand::Rng>> {
     Arc::new(Mutex::new(fastrand::Rng::with_seed(seed)))
 }
 
+/// Keeps a load balancer from dropping a connection on which a broker holds a request, such as a join, for minutes.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
+
 struct Tcp;
 
 #[async_trait]
@@ -146,6 +150,7 @@ impl Connector for Tcp {
         let found = lookup_host((address.host(), address.port())).await.map_err(unknown).map_err(io::Error::other)?;
         let stream = TcpStream::connect(&*Vec::from_iter(found)).await?;
         stream.set_nodelay(true)?;
+        SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
         Ok(Box::new(stream))
     }
 }

@@ -203,6 +203,9 @@ pub trait ErrorExt: Sized {
     fn check(code: ErrorCode) -> Result<(), Self> {
         if code.is_error() { Err(Self::from_code(code, None)) } else { Ok(()) }
     }
+    /// [`check`](Self::check), for Fetch and ListOffsets. Tiered storage answers them with `UNKNOWN_SERVER_ERROR` while
+    /// its remote store fails, so that is `Unavailable` too.
+    fn check_read(code: ErrorCode) -> Result<(), Self>;
     /// An error of the same kind that says what failed, caused by this one.
     fn context(self, message: impl Into<String>) -> Self;
     /// An error of another kind, caused by this one.
@@ -248,6 +251,13 @@ impl ErrorExt for Error {
             None => code.to_string(),
         };
         Self::new(kind, message).edit(|details| details.code = Some(code))
+    }
+
+    fn check_read(code: ErrorCode) -> Result<(), Self> {
+        Self::check(code).map_err(|error| match code {
+            ErrorCode::UNKNOWN_SERVER_ERROR => error.edit(|details| details.kind = ErrorKind::Unavailable),
+            _ => error,
+        })
     }
 
     fn context(self, message: impl Into<String>) -> Self {
@@ -337,6 +347,8 @@ fn meaning(code: ErrorCode) -> (ErrorKind, Option<&'static str>) {
         | ErrorCode::INVALID_PARTITIONS
         | ErrorCode::INVALID_REPLICATION_FACTOR => (Misconfigured, None),
         ErrorCode::REBOOTSTRAP_REQUIRED => (Unavailable, None),
+        // Kafka does not send it to clients, and does not list it as retriable.
+        ErrorCode::BROKER_NOT_AVAILABLE => (Unavailable, Some("Redpanda answers so while its disk is full")),
         _ if code.is_retriable() => (Unavailable, None),
         _ => (Rejected, None),
     }

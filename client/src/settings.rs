@@ -6,7 +6,7 @@ use crate::error::{Error, ErrorExt, ErrorKind};
 use crate::security::Security;
 
 /// Kafka counts time in 32-bit milliseconds.
-const LONGEST: Duration = Duration::from_millis(i32::MAX as u64);
+pub(crate) const LONGEST: Duration = Duration::from_millis(i32::MAX as u64);
 
 /// What [`ClientBuilder`](crate::ClientBuilder) sets.
 #[derive(Clone, Debug)]
@@ -16,6 +16,7 @@ pub struct Settings {
     pub connect_timeout: Duration,
     pub request_timeout: Duration,
     pub operation_timeout: Duration,
+    pub connections_max_idle: Duration,
     pub metadata_max_age: Duration,
     pub retry_backoff: Duration,
     pub retry_backoff_max: Duration,
@@ -31,6 +32,7 @@ impl Default for Settings {
             connect_timeout: Duration::from_secs(10),
             request_timeout: Duration::from_secs(30),
             operation_timeout: Duration::from_secs(60),
+            connections_max_idle: Duration::from_secs(180),
             metadata_max_age: Duration::from_secs(300),
             retry_backoff: Duration::from_millis(100),
             retry_backoff_max: Duration::from_secs(1),
@@ -48,6 +50,7 @@ impl Settings {
         check_duration("connect_timeout", self.connect_timeout, shortest)?;
         check_duration("request_timeout", self.request_timeout, shortest)?;
         check_duration("operation_timeout", self.operation_timeout, shortest)?;
+        check_duration("connections_max_idle", self.connections_max_idle, Duration::from_secs(1))?;
         check_duration("metadata_max_age", self.metadata_max_age, shortest)?;
         check_duration("the first retry_backoff", self.retry_backoff, shortest)?;
         check_duration("the longest retry_backoff", self.retry_backoff_max, self.retry_backoff)

@@ -81,6 +81,14 @@ impl ProducerBuilder {
         self
     }
 
+    /// The bytes of batches that one request holds, counted before compression. Default: 4 MiB.
+    ///
+    /// It limits [`batch_size`](Self::batch_size) too. A larger record gets a request of its own.
+    pub fn max_request_size(mut self, bytes: usize) -> Self {
+        self.settings.max_request_size = bytes;
+        self
+    }
+
     /// How long a queued record is tried, before its delivery fails. Default: 2 minutes.
     pub fn delivery_timeout(mut self, timeout: Duration) -> Self {
         self.settings.delivery_timeout = timeout;
@@ -115,8 +123,9 @@ impl ProducerBuilder {
     ///
     /// Cancel safe: nothing is left behind.
     pub async fn build(self) -> Result<Producer, Error> {
-        let Self { cluster, settings } = self;
+        let Self { cluster, mut settings } = self;
         settings.check()?;
+        settings.batch_size = settings.batch_size.min(settings.max_request_size);
         settings.partitioner_choice.warn_if_overlooked();
         let compressor = Compressor::new(settings.compression, settings.compression_level)
             .map_err(|error| Error::new(ErrorKind::Misconfigured, error.to_string()))?;

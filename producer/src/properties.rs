@@ -52,7 +52,7 @@ fn apply(builder: ProducerBuilder, properties: &Properties) -> Result<ProducerBu
             "enable.idempotence" => builder.idempotence(property.boolean()?),
             "linger.ms" => builder.linger(linger(property)?),
             "max.block.ms" => builder.max_block(property.duration()?),
-            "max.request.size" => builder.max_record_size(property.bytes()?),
+            "max.request.size" => builder.max_record_size(property.bytes()?).max_request_size(property.bytes()?),
             "partitioner.class" => builder.partitioner(partitioner(property)?),
             _ => builder,
         })

@@ -5,6 +5,7 @@ mod broker;
 mod cap;
 mod damage;
 mod decoders;
+mod other_implementations;
 mod responses;
 mod samples;
 mod schemas;

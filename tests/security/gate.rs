@@ -25,6 +25,8 @@ pub struct State {
     pub restarts: VecDeque<ApiKey>,
     /// It refuses, and quotes, a login that holds this.
     pub banned: Option<&'static str>,
+    /// As MSK does when a role's session name has changed.
+    pub refuses_renewals: bool,
     pub logins: Vec<String>,
     pub requests: Vec<ApiKey>,
 }
@@ -35,7 +37,8 @@ impl Gate {
     }
 
     pub fn client(&self, sasl: Sasl) -> Client {
-        self.client_from(Client::builder("gate.invalid").sasl(sasl).allow_plaintext_credentials(true))
+        let builder = Client::builder("gate.invalid").connections_max_idle(Duration::from_secs(86_400));
+        self.client_from(builder.sasl(sasl).allow_plaintext_credentials(true))
     }
 
     pub fn client_from(&self, builder: ClientBuilder) -> Client {
@@ -44,7 +47,7 @@ impl Gate {
     }
 
     async fn serve(self, mut stream: DuplexStream) -> Option<()> {
-        let mut expires = Some(Instant::now());
+        let (mut expires, mut has_logged_in) = (Some(Instant::now()), false);
         loop {
             let mut frame = vec![0; stream.read_u32().await.ok()? as usize];
             stream.read_exact(&mut frame).await.ok()?;
@@ -62,7 +65,12 @@ impl Gate {
                 ApiKey::SaslHandshake => reply::<SaslHandshakeRequest>(Default::default(), version, id),
                 ApiKey::SaslAuthenticate => {
                     expires = self.state().session_lifetime.map(|lifetime| Instant::now() + lifetime);
-                    reply::<SaslAuthenticateRequest>(self.judge(decode_request(body, version).unwrap()), version, id)
+                    let is_renewal = std::mem::replace(&mut has_logged_in, true);
+                    reply::<SaslAuthenticateRequest>(
+                        self.judge(decode_request(body, version).unwrap(), is_renewal),
+                        version,
+                        id,
+                    )
                 }
                 _ if expires.is_some_and(|expires| Instant::now() >= expires) => return None,
                 ApiKey::Produce => {
@@ -84,10 +92,10 @@ impl Gate {
         }
     }
 
-    fn judge(&self, request: SaslAuthenticateRequest) -> SaslAuthenticateResponse {
+    fn judge(&self, request: SaslAuthenticateRequest, is_renewal: bool) -> SaslAuthenticateResponse {
         let (mut state, login) = (self.state(), String::from_utf8(request.auth_bytes.into()).unwrap());
         state.logins.push(login.clone());
-        if state.banned.is_some_and(|banned| login.contains(banned)) {
+        if (is_renewal && state.refuses_renewals) || state.banned.is_some_and(|banned| login.contains(banned)) {
             let error_code = ErrorCode::SASL_AUTHENTICATION_FAILED;
             return SaslAuthenticateResponse { error_code, error_message: Some(login), ..Default::default() };
         }

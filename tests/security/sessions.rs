@@ -64,7 +64,8 @@ async fn requests_without_acknowledgement_do_not_pile_up_past_the_session_at_a_s
 #[tokio::test(start_paused = true)]
 async fn an_idle_connection_renews_when_it_is_next_used_and_a_refusal_leaves_nothing_in_doubt() {
     let gate = gate_with_sessions_of(HOUR);
-    let connection = connect(&gate.client(Sasl::plain("alice", PASSWORD))).await.unwrap();
+    let client = gate.client(Sasl::plain("alice", PASSWORD));
+    let connection = connect(&client).await.unwrap();
     let ask = || connection.send(&MetadataRequest::default(), 9, Duration::ZERO);
     gate.state().logins.clear();
 
@@ -76,7 +77,22 @@ async fn an_idle_connection_renews_when_it_is_next_used_and_a_refusal_leaves_not
     sleep(HOUR).await;
     for reply in [ask(), ask()] {
         let error = reply.await.unwrap_err();
-        assert_fault(&error, ErrorKind::Denied, "could not log in as \"alice\"");
+        assert_fault(&error, ErrorKind::Unavailable, "could not log in as \"alice\"");
         assert!(!error.is_unanswered() && connection.is_closed());
     }
+    assert_fault(&connect(&client).await.unwrap_err(), ErrorKind::Denied, "could not log in as \"alice\"");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_renewal_costs_only_a_new_connection() {
+    let gate = gate_with_sessions_of(HOUR);
+    gate.state().refuses_renewals = true;
+    let admin = gate.client(Sasl::plain("alice", PASSWORD)).admin();
+
+    for _ in 0..3 {
+        assert!(admin.list_topics().await.unwrap().is_empty());
+        sleep(HOUR).await;
+    }
+
+    assert_eq!(gate.state().logins.len(), 5);
 }

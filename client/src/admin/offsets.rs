@@ -141,7 +141,7 @@ impl Admin {
             {
                 for answer in topic.partitions {
                     let partition = TopicPartition::new(&*topic.name, answer.partition_index);
-                    Error::check(answer.error_code)
+                    Error::check_read(answer.error_code)
                         .map_err(|error| refusal(error.on(leader.address()), Operation::Describe, &partition))?;
                     offsets.extend(answer.offset.known().map(|offset| (partition, offset)));
                 }

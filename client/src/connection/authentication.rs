@@ -16,6 +16,7 @@ use crate::security::sasl::{Authenticator, Channel};
 const HANDSHAKE_VERSION: i16 = 1;
 /// The first that tells the session's lifetime. The next changes only the encoding.
 const AUTHENTICATE_VERSION: i16 = 1;
+const NO_RENEWAL: &str = "it would not renew the SASL session";
 
 /// One connection's standing with its broker.
 #[derive(Debug)]
@@ -61,8 +62,16 @@ impl Session {
                 self.choose(wire, credentials.mechanism()).await?;
                 credentials.present(&mut rounds).await
             };
-            timeout_at(deadline, conversation).await.map_err(|_| late("authentication did not finish"))??;
-            tracing::debug!(broker = %wire.address, renewal = self.term.lock().is_some(), "authenticated");
+            let outcome =
+                timeout_at(deadline, conversation).await.map_err(|_| late("authentication did not finish"))?;
+            let renewal = self.term.lock().is_some();
+            outcome.map_err(|error| match error.kind() {
+                // Only a new connection can tell: MSK refuses a renewal whenever a role's session name has changed.
+                // The refusal is not made the cause, since a root that is `Denied` halts runners.
+                ErrorKind::Denied if renewal => Error::new(ErrorKind::Unavailable, format!("{NO_RENEWAL}: {error}")),
+                _ => error,
+            })?;
+            tracing::debug!(broker = %wire.address, renewal, "authenticated");
             *self.term.lock() = rounds.term;
             Ok(())
         };
@@ -77,7 +86,7 @@ impl Session {
             }
             // A broker allows one renewal a second. A new connection will do as well.
             ErrorCode::ILLEGAL_SASL_STATE if self.term.lock().is_some() => {
-                return Err(Error::new(ErrorKind::Unavailable, "it would not renew the SASL session"));
+                return Err(Error::new(ErrorKind::Unavailable, NO_RENEWAL));
             }
             ErrorCode::ILLEGAL_SASL_STATE => "this listener does not use SASL, but the client is set up for it".into(),
             code => return Error::check(code),

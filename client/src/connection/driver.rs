@@ -60,6 +60,7 @@ pub(super) struct Awaited {
 pub(super) struct Driver {
     address: Address,
     request_timeout: Duration,
+    max_idle: Duration,
     inbox: Inbox,
     incoming: Incoming,
     outgoing: Outgoing,
@@ -78,6 +79,7 @@ impl Driver {
         Self {
             address,
             request_timeout: settings.request_timeout,
+            max_idle: settings.connections_max_idle,
             inbox,
             incoming: Incoming::new(settings.max_response_size),
             outgoing: Outgoing::default(),
@@ -106,9 +108,10 @@ impl Driver {
         let (mut reader, mut writer) = tokio::io::split(stream);
         let mut timer = pin!(sleep_until(self.turn_began));
         loop {
-            let wake_at = self.muted_until.or_else(|| self.patience().map(|patience| self.turn_began + patience));
+            let wake_at =
+                self.muted_until.unwrap_or_else(|| self.turn_began + self.patience().unwrap_or(self.max_idle));
             // A timer that is early is left to fire, which spares the timer wheel two updates for each request.
-            if let Some(wake_at) = wake_at.filter(|wake_at| *wake_at < timer.deadline() || timer.is_elapsed()) {
+            if wake_at < timer.deadline() || timer.is_elapsed() {
                 timer.as_mut().reset(wake_at);
             }
             let backlog = self.backlog();
@@ -123,7 +126,7 @@ impl Driver {
                     written.map_err(broken)?;
                     self.handle_written();
                 }
-                () = &mut timer, if wake_at.is_some() => self.handle_timer(Instant::now())?,
+                () = &mut timer => self.handle_timer(Instant::now())?,
             }
         }
     }
@@ -147,12 +150,15 @@ impl Driver {
         self.outgoing.push(frame);
         match expect {
             Expect::Response(awaited) => self.awaited.push_back(awaited),
-            Expect::Nothing(written) => self.one_way.push(written),
+            Expect::Nothing(written) => {
+                self.incoming.discard_unawaited();
+                self.one_way.push(written);
+            }
         }
     }
 
     fn handle_written(&mut self) {
-        if self.awaited.is_empty() {
+        if self.awaited.is_empty() || !self.one_way.is_empty() {
             self.turn_began = Instant::now();
         }
         if !self.outgoing.is_due() {
@@ -194,13 +200,16 @@ impl Driver {
             }
             return Ok(());
         }
-        let Some(patience) = self.patience().filter(|patience| now >= self.turn_began + *patience) else {
+        let patience = self.patience().unwrap_or(self.max_idle);
+        if now < self.turn_began + patience {
             return Ok(());
+        }
+        let cause = match self.awaited.front() {
+            Some(awaited) => return Err(no_answer(awaited.key, patience)),
+            None if self.outgoing.is_due() => "it read nothing",
+            None => "the connection was idle",
         };
-        Err(match self.awaited.front() {
-            Some(awaited) => no_answer(awaited.key, patience),
-            None => Error::new(ErrorKind::Unavailable, format!("it read nothing for {patience:.1?}")),
-        })
+        Err(Error::new(ErrorKind::Unavailable, format!("{cause} for {patience:.1?}")))
     }
 }
 

@@ -20,21 +20,28 @@ pub(super) struct Incoming {
     /// A frame whose size is known. It has an allocation of its own, so that slices of it pin nothing else.
     partial: Option<Partial>,
     spare: Spare,
+    discards_unawaited: bool,
 }
 
 struct Partial {
     bytes: Vec<u8>,
     size: usize,
+    is_awaited: bool,
 }
 
 impl Incoming {
     pub fn new(max_size: usize) -> Self {
-        Self { max_size, buffer: BytesMut::new(), partial: None, spare: Spare::default() }
+        Self { max_size, buffer: BytesMut::new(), partial: None, spare: Spare::default(), discards_unawaited: false }
+    }
+
+    /// Passes over answers that nobody waits for. Event Hubs sends them under `acks=0`, though Kafka does not.
+    pub fn discard_unawaited(&mut self) {
+        self.discards_unawaited = true;
     }
 
     /// Reads once, and returns 0 at the end of the stream. It is cancel safe.
     pub async fn read_from(&mut self, reader: &mut (impl AsyncRead + Unpin)) -> io::Result<usize> {
-        let Some(Partial { bytes, size }) = &mut self.partial else {
+        let Some(Partial { bytes, size, .. }) = &mut self.partial else {
             self.buffer.reserve(READ_SIZE - self.buffer.len().min(READ_SIZE / 2));
             return reader.read_buf(&mut self.buffer).await;
         };
@@ -52,25 +59,32 @@ impl Incoming {
             let message = "it speaks TLS, but this client is set up for plaintext";
             return Err(Error::new(ErrorKind::Misconfigured, message).during(ConnectStep::Tls));
         }
-        if let (None, Some(start)) = (&self.partial, self.buffer.first_chunk()) {
-            let size = self.check_start(start, expected).map_err(|why| Error::new(ErrorKind::Unavailable, why))?;
-            self.buffer.advance(4);
-            let present = size.min(self.buffer.len());
-            let mut bytes = self.spare.take(size, FIRST_ALLOWANCE);
-            bytes.extend_from_slice(&self.buffer[..present]);
-            self.buffer.advance(present);
-            self.partial = Some(Partial { bytes, size });
+        loop {
+            if let (None, Some(start)) = (&self.partial, self.buffer.first_chunk()) {
+                let (size, is_awaited) =
+                    self.check_start(start, expected).map_err(|why| Error::new(ErrorKind::Unavailable, why))?;
+                self.buffer.advance(4);
+                let present = size.min(self.buffer.len());
+                let mut bytes = self.spare.take(size, FIRST_ALLOWANCE);
+                bytes.extend_from_slice(&self.buffer[..present]);
+                self.buffer.advance(present);
+                self.partial = Some(Partial { bytes, size, is_awaited });
+            }
+            match self.partial.take_if(|partial| partial.bytes.len() == partial.size) {
+                Some(whole) if !whole.is_awaited => {}
+                whole => return Ok(whole.map(|whole| self.spare.lend(whole.bytes))),
+            }
         }
-        let whole = self.partial.take_if(|partial| partial.bytes.len() == partial.size);
-        Ok(whole.map(|whole| self.spare.lend(whole.bytes)))
     }
 
     /// Judges a frame by its first eight bytes, so that a peer that is no broker is found out at once.
-    fn check_start(&self, start: &[u8; 8], expected: Option<i32>) -> Result<usize, String> {
+    ///
+    /// Returns its size, and whether it is awaited.
+    fn check_start(&self, start: &[u8; 8], expected: Option<i32>) -> Result<(usize, bool), String> {
         let (size, correlation_id) = ((&start[..4]).get_u32() as usize, (&start[4..]).get_i32());
-        let limit = self.max_size;
+        let (limit, is_awaited) = (self.max_size, expected == Some(correlation_id));
         match start {
-            _ if expected == Some(correlation_id) && (4..=limit).contains(&size) => Ok(size),
+            _ if (is_awaited || self.discards_unawaited) && (4..=limit).contains(&size) => Ok((size, is_awaited)),
             [b'H', b'T', b'T', b'P', ..] => Err("it speaks HTTP, not Kafka's protocol; check the port".into()),
             _ if size > limit => Err(format!("it announced a response of {size} bytes; max_response_size is {limit}")),
             _ => Err(format!("it sent \"{}\", which answers no request; is it a broker?", start.escape_ascii())),

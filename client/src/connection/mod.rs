@@ -70,7 +70,7 @@ impl Terms {
     }
 }
 
-/// An open connection. It closes at its first failure, or when the last clone is dropped.
+/// An open connection. It closes at its first failure, after `connections_max_idle`, or when the last clone is dropped.
 #[derive(Clone, Debug)]
 pub struct Connection {
     wire: Arc<Wire>,
@@ -102,7 +102,7 @@ struct Wire {
     address: Address,
     client_id: String,
     request_timeout: Duration,
-    next_correlation_id: AtomicI32,
+    next_correlation_id: Arc<AtomicI32>,
     submissions: mpsc::UnboundedSender<Submission>,
 }
 
@@ -158,6 +158,11 @@ impl Connection {
         }
     }
 
+    /// The reply comes when the broker has read all earlier requests.
+    pub fn round_trip(&self) -> Reply<ApiVersionsResponse> {
+        self.send(&ApiVersionsRequest::default(), 0, Duration::ZERO)
+    }
+
     fn refuse<T>(&self, refusal: Error) -> Reply<T> {
         Reply { address: self.address().clone(), refusal: Some(refusal), reply: oneshot::channel().1 }
     }
@@ -176,14 +181,19 @@ impl Connection {
 }
 
 impl Wire {
-    fn new(address: &Address, settings: &Settings) -> (Self, mpsc::UnboundedReceiver<Submission>) {
+    /// Wires to one stream share their correlation ids, so that no answer can pass for another's.
+    fn new(
+        address: &Address,
+        settings: &Settings,
+        next_correlation_id: Arc<AtomicI32>,
+    ) -> (Self, mpsc::UnboundedReceiver<Submission>) {
         // Unbounded in name only: each user bounds what it has in flight.
         let (submissions, other_end) = mpsc::unbounded_channel();
         let wire = Self {
             address: address.clone(),
             client_id: settings.client_id.clone(),
             request_timeout: settings.request_timeout,
-            next_correlation_id: AtomicI32::new(0),
+            next_correlation_id,
             submissions,
         };
         (wire, other_end)

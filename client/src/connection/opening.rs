@@ -130,7 +130,8 @@ impl<'a> Opening<'a> {
         stream: Box<dyn Transport>,
         session: Option<Arc<Session>>,
     ) -> Result<(Wire, ApiVersionsResponse), Error> {
-        let new_wire = || Wire::new(self.address, self.settings);
+        let correlation_ids = Arc::default();
+        let new_wire = || Wire::new(self.address, self.settings, Arc::clone(&correlation_ids));
         let (wire, submissions) = new_wire();
         let renewer = session.map(|session| Renewer::new(session, self.settings.connect_timeout, new_wire()));
         let driver = Driver::new(

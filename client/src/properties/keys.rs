@@ -88,7 +88,7 @@ const KEYS: &[(Treatment, &str, &str)] = &[
          retry.backoff.max.ms socket.connection.setup.timeout.ms security.protocol sasl.mechanism
          sasl.login.callback.handler.class sasl.oauthbearer.client.credentials.client.id sasl.oauthbearer.scope
          ssl.enabled.protocols ssl.endpoint.identification.algorithm ssl.keystore.type ssl.truststore.type
-         semel.allow.plaintext.credentials",
+         connections.max.idle.ms semel.allow.plaintext.credentials",
         "receive.message.max.bytes socket.timeout.ms topic.metadata.refresh.interval.ms sasl.username"),
     // Paths too, since a key's text is easily given in place of one.
     (Secret,
@@ -142,6 +142,7 @@ const KEYS: &[(Treatment, &str, &str)] = &[
 
     (IgnoredUnless("use_all_dns_ips", "every address of a host is tried"), "client.dns.lookup", ""),
     (IgnoredUnless("oidc", "tokens come from sasl.oauthbearer.token.endpoint.url"), "", "sasl.oauthbearer.method"),
+    (IgnoredUnless("true", "TCP keepalive is always on"), "", "socket.keepalive.enable"),
     (IgnoredUnless("true", "checksums are always checked"), "check.crcs", ""),
     (IgnoredUnless("true", "a pattern matches no internal topic"), "exclude.internal.topics", ""),
     (IgnoredUnless("true", "brokers are always asked for their versions"), "", "api.version.request"),
@@ -180,7 +181,7 @@ const KEYS: &[(Treatment, &str, &str)] = &[
     (Ignored("lz4 has no levels here"), "compression.lz4.level", ""),
     (Ignored("there are no share groups"), "share.acknowledgement.mode share.acquire.mode", ""),
     (Ignored("Semel has no such setting"),
-        "bootstrap.resolve.timeout.ms connections.max.idle.ms internal.throw.on.fetch.stable.offset.unsupported
+        "bootstrap.resolve.timeout.ms internal.throw.on.fetch.stable.offset.unsupported
          metadata.cluster.check.enable metadata.max.idle.ms metadata.recovery.rebootstrap.trigger.ms
          metadata.recovery.strategy partitioner.adaptive.partitioning.enable partitioner.availability.timeout.ms
          receive.buffer.bytes send.buffer.bytes socket.connection.setup.timeout.max.ms",
@@ -188,7 +189,7 @@ const KEYS: &[(Treatment, &str, &str)] = &[
          broker.version.fallback builtin.features consume.callback.max.messages coordinator.query.interval.ms
          delivery.report.only.error enable.random.seed group.protocol.type internal.termination.signal
          message.copy.max.bytes offset.store.method offset.store.path offset.store.sync.interval.ms
-         produce.offset.report socket.blocking.max.ms socket.keepalive.enable socket.max.fails socket.nagle.disable
+         produce.offset.report socket.blocking.max.ms socket.max.fails socket.nagle.disable
          socket.receive.buffer.bytes socket.send.buffer.bytes sticky.partitioning.linger.ms
          topic.metadata.propagation.max.ms topic.metadata.refresh.sparse"),
 ];

@@ -56,7 +56,7 @@ pub(super) async fn listed(
     let answer = |(ask, ..): (Ask, _, _)| {
         let found = listed.get(&(ask.partition.topic(), ask.partition.partition()));
         let found = found.ok_or_else(|| errors::unanswered(&ask.partition));
-        let found = found.and_then(|found| Error::check(found.error_code).map(|()| found));
+        let found = found.and_then(|found| Error::check_read(found.error_code).map(|()| found));
         let found =
             found.and_then(|found| if others.contains(ask.partition.topic()) { Err(mistaken()) } else { Ok(found) });
         let found = found.map_err(|error| error.needing(Operation::Describe, Resource::Topic(&ask.partition.topic())));

@@ -200,7 +200,17 @@ impl<'a> Fetcher<'a> {
             wanted.iter().for_each(|wanted| state.assignment.asking(&wanted.ask, now));
             let session = lane.session.lend();
             let (cluster_id, isolation) = (self.routes.cluster_id(), settings.isolation);
-            let fetch = Fetch { cluster_id, broker, session, wanted, isolation, max_wait, max_bytes, charge };
+            let fetch = Fetch {
+                cluster_id,
+                broker,
+                session,
+                wanted,
+                isolation,
+                max_wait,
+                max_bytes,
+                max_decompressed_size: settings.max_decompressed_size,
+                charge,
+            };
             let fetching = fetch.run(cluster, lane.link.clone());
             self.requests
                 .push(fetching.map(|(answers, delivery, session)| Done::Fetch(answers, delivery, session)).boxed());

@@ -39,6 +39,8 @@ pub(crate) struct Piece {
     pub stop: Option<Stop>,
     /// The leader epochs of all its batches, wanted or not, until the slot takes them.
     pub epochs: Vec<EpochStart>,
+    /// The bytes of batches that were converted from old formats, and so lie outside the response.
+    pub converted: usize,
 }
 
 /// A batch's first offset, and how far its piece had come before it.
@@ -52,18 +54,33 @@ struct Mark {
 
 impl Piece {
     pub fn empty(ask: Ask, from: Offset, stop: Option<Stop>) -> Self {
-        Self { ask, from, batches: VecDeque::new(), end: from, end_epoch: LeaderEpoch::NONE, stop, epochs: Vec::new() }
+        Self {
+            ask,
+            from,
+            batches: VecDeque::new(),
+            end: from,
+            end_epoch: LeaderEpoch::NONE,
+            stop,
+            epochs: Vec::new(),
+            converted: 0,
+        }
     }
 
     /// Checks the batches in `records`. A partial one at the end is left for the next fetch.
-    pub fn sort(ask: Ask, from: Offset, records: &Bytes, aborted: Vec<AbortedTransaction>) -> Self {
+    ///
+    /// `limit` is how far a message in an old format may expand.
+    pub fn sort(ask: Ask, from: Offset, records: &Bytes, aborted: Vec<AbortedTransaction>, limit: usize) -> Self {
         let mut piece = Self::empty(ask, from, None);
-        let (mut batches, mut filter) = (Batches::new(records.clone()), AbortFilter::new(aborted));
+        let mut batches = Batches::new(records.clone()).with_old_formats(limit);
+        let mut filter = AbortFilter::new(aborted);
         let mut previous = None;
         loop {
             let rest = &records[records.len() - batches.remaining()..];
             let Some(batch) = batches.next() else { return piece };
             let added = batch.map_err(|error| unreadable(piece.end, rest, &error)).and_then(|batch| {
+                if batch.bytes().as_ptr() != rest.as_ptr() {
+                    piece.converted += batch.bytes().len();
+                }
                 previous = Some(piece.check_place(&batch, previous, rest)?);
                 piece.add(batch, &mut filter).map_err(|error| unreadable(piece.end, rest, &error))
             });
@@ -140,7 +157,9 @@ pub(crate) fn unreadable(offset: Offset, batch: &[u8], error: &BatchError) -> Er
         }
         BatchError::Codec(CodecError::Unavailable(_)) => stuck(ErrorKind::Misconfigured, offset, batch, error),
         // The damage may be in the last offset, and seeking there would skip sound batches.
-        BatchError::CrcMismatch { .. } if !counts_agree(batch) => stuck(ErrorKind::Corrupt, offset, &[], error),
+        BatchError::CrcMismatch { .. } if batch.get(MAGIC_AT) == Some(&2) && !counts_agree(batch) => {
+            stuck(ErrorKind::Corrupt, offset, &[], error)
+        }
         _ => stuck(ErrorKind::Corrupt, offset, batch, error),
     }
 }

@@ -55,6 +55,7 @@ pub(super) struct Fetch {
     pub isolation: Isolation,
     pub max_wait: Duration,
     pub max_bytes: usize,
+    pub max_decompressed_size: usize,
     pub charge: Charge,
 }
 
@@ -69,7 +70,7 @@ impl Fetch {
     pub async fn run(mut self, cluster: &Cluster, link: Link) -> (Answers, Delivery, Session) {
         let (mut answers, mut pieces, mut size) = (Vec::with_capacity(self.wanted.len()), VecDeque::new(), 0);
         let response = self.exchange(cluster, &link).await;
-        let Self { broker, session, wanted, isolation, mut charge, .. } = self;
+        let Self { broker, session, wanted, isolation, max_decompressed_size, mut charge, .. } = self;
         match response {
             Err(error) => answers.extend(wanted.into_iter().map(|each| (each.ask, Answer::Failed(error.clone())))),
             Ok(Exchanged { response, address, replaced }) => {
@@ -86,12 +87,12 @@ impl Fetch {
                     };
                     // A partition that was left out has no records, not even none.
                     let end = end.known().filter(|_| data.records.is_some());
-                    let answer = match sort(&wanted, data, isolation, first_with_records) {
+                    let answer = match sort(&wanted, data, isolation, max_decompressed_size, first_with_records) {
                         Err(error) => Answer::Failed(error.on(&address)),
                         Ok(mut piece) => {
                             let epochs = std::mem::take(&mut piece.epochs);
                             let next = piece.stop.is_none().then_some(piece.end);
-                            size += piece.batches.capacity() * size_of::<Batch>();
+                            size += piece.batches.capacity() * size_of::<Batch>() + piece.converted;
                             pieces.extend(Some(piece).filter(|piece| !piece.is_idle()));
                             Answer::Fetched { next, epochs, end }
                         }
@@ -122,7 +123,7 @@ impl Fetch {
             let response =
                 connection.call(&self.request(version), terms).await.inspect_err(|_| self.session.doubt())?;
             if !self.session.answered(&response) {
-                Error::check(response.error_code).map_err(|error| error.on(connection.address()))?;
+                Error::check_read(response.error_code).map_err(|error| error.on(connection.address()))?;
                 if is_by_name {
                     replaced.extend(self.confirm_after(&connection, &response, cluster.deadline()).await?);
                 }
@@ -210,7 +211,13 @@ fn pair(response: FetchResponse, wanted: &[Wanted]) -> Vec<(PartitionData, bool)
     paired
 }
 
-fn sort(wanted: &Wanted, data: PartitionData, isolation: Isolation, first_with_records: bool) -> Result<Piece, Error> {
+fn sort(
+    wanted: &Wanted,
+    data: PartitionData,
+    isolation: Isolation,
+    max_decompressed_size: usize,
+    first_with_records: bool,
+) -> Result<Piece, Error> {
     let (ask, from) = (wanted.ask.clone(), wanted.from);
     let corrupt = |batch: &[u8], cause| Some(Stop::Unreadable(stuck(ErrorKind::Corrupt, from, batch, cause)));
     match data.error_code {
@@ -218,7 +225,7 @@ fn sort(wanted: &Wanted, data: PartitionData, isolation: Isolation, first_with_r
         ErrorCode::CORRUPT_MESSAGE => {
             return Ok(Piece::empty(ask, from, corrupt(&[], "the broker found its log corrupt (CORRUPT_MESSAGE)")));
         }
-        code => Error::check(code)
+        code => Error::check_read(code)
             .map_err(|error| error.needing(Operation::Read, Resource::Topic(&ask.partition.topic())))?,
     }
     if let Some(offset) = data.diverging_epoch.end_offset.known() {
@@ -229,7 +236,7 @@ fn sort(wanted: &Wanted, data: PartitionData, isolation: Isolation, first_with_r
     }
     let records = data.records.unwrap_or_default();
     let aborted = data.aborted_transactions.filter(|_| isolation == Isolation::ReadCommitted);
-    let mut piece = Piece::sort(ask, from, &records, aborted.unwrap_or_default());
+    let mut piece = Piece::sort(ask, from, &records, aborted.unwrap_or_default(), max_decompressed_size);
     // A broker sends the first batch of a response whole, whatever its size. Asking again would go on for ever.
     if first_with_records && piece.is_idle() {
         piece.stop = corrupt(&records, "the broker sent no whole batch that reaches it");

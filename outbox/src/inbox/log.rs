@@ -143,13 +143,13 @@ impl Log {
         let request = FetchRequest { max_bytes: 1, topics: vec![topic], ..Default::default() };
         // Later versions know topics only by id.
         let response = self.leader()?.call(&request, self.terms().versions(4..=12)).await?;
-        Error::check(response.error_code)?;
+        Error::check_read(response.error_code)?;
         let answer = response.responses.into_iter().flat_map(|topic| topic.partitions).next().ok_or_else(unanswered)?;
         if matches!(answer.error_code, ErrorCode::OFFSET_OUT_OF_RANGE | ErrorCode::CORRUPT_MESSAGE) {
             return Ok(None);
         }
         self.check(answer.error_code, Operation::Read)?;
-        Ok(find_record(Batches::new(answer.records.unwrap_or_default()), offset))
+        Ok(find_record(Batches::new(answer.records.unwrap_or_default()).with_old_formats(LARGEST_BATCH), offset))
     }
 
     fn leader(&self) -> Result<&Link, Error> {
@@ -161,7 +161,7 @@ impl Log {
     }
 
     fn check(&self, code: ErrorCode, operation: Operation) -> Result<(), Error> {
-        Error::check(code).map_err(|error| error.needing(operation, Resource::Topic(&self.partition.topic())))
+        Error::check_read(code).map_err(|error| error.needing(operation, Resource::Topic(&self.partition.topic())))
     }
 }
 

@@ -1,12 +1,13 @@
 //! The producer's connections, one to each leader.
 
-use futures::FutureExt;
+use futures::{FutureExt, TryFutureExt};
 use semel_client::internal::{Connection, shared_topic};
 use semel_client::{BrokerId, Error, ErrorKind};
 use tokio::time::Instant;
 
 use super::pacing::{Alarm, Pacing};
 use super::{Driver, Event};
+use crate::batch::BatchId;
 
 const REQUESTS_IN_FLIGHT: usize = 5;
 
@@ -14,6 +15,10 @@ const REQUESTS_IN_FLIGHT: usize = 5;
 pub(super) struct Broker {
     pub connection: Option<Connection>,
     pub requests_in_flight: usize,
+    /// Under `acks=0`, the oldest batch that has been sent since the last round trip began.
+    pub unconfirmed: Option<BatchId>,
+    /// The oldest batch ahead of the round trip that is under way.
+    pub awaits_round_trip: Option<BatchId>,
     connecting: Pacing,
 }
 
@@ -32,6 +37,20 @@ impl Driver {
             self.pending.push(connect.boxed());
         }
         broker.connection.is_some() && broker.requests_in_flight < REQUESTS_IN_FLIGHT
+    }
+
+    /// The oldest batch that was sent under `acks=0`, and that its broker may have yet to read. `confirm` finds out.
+    ///
+    /// A socket that is closed before then is reset if the broker answers, as Event Hubs does, and loses what is unread.
+    pub(super) fn oldest_unread(&mut self, confirm: bool) -> Option<BatchId> {
+        for (&id, broker) in self.brokers.iter_mut().filter(|(_, it)| confirm && it.awaits_round_trip.is_none()) {
+            if let (Some(oldest), Some(connection)) = (broker.unconfirmed.take(), &broker.connection) {
+                broker.awaits_round_trip = Some(oldest);
+                let warn = |error: &Error| tracing::warn!(%error, "records that were sent under acks=0 may be lost");
+                self.pending.push(connection.round_trip().inspect_err(warn).map(move |_| Event::CaughtUp(id)).boxed());
+            }
+        }
+        self.brokers.values().flat_map(|broker| [broker.unconfirmed, broker.awaits_round_trip]).flatten().min()
     }
 
     /// Lets go of connections to addresses that metadata has given to other brokers.

@@ -35,7 +35,7 @@ pub(crate) use self::lane::PAUSE_FOR_COORDINATOR;
 use self::lookups::{LookupId, Lookups};
 use self::meters::Meters;
 use self::pacing::{Alarm, Pacing};
-pub(crate) use self::plan::REQUEST_SIZE;
+pub(crate) use self::plan::size_in_request;
 use self::produce::SentRequest;
 use crate::accumulator::{Accumulator, LaneId, Stranded};
 use crate::batch::{Identity, Sealer, Stamp};
@@ -53,6 +53,8 @@ enum Event {
     Registered(Vec<LaneId>, Result<u64, Error>),
     /// Without a response, if none was asked for.
     Answered(SentRequest, Result<Option<ProduceResponse>, Error>),
+    /// The round trip behind requests without acknowledgement has ended, in whatever way.
+    CaughtUp(BrokerId),
 }
 
 /// What the driver does after looking at the accumulator.
@@ -170,6 +172,7 @@ impl Driver {
             Event::Verified(lane, stamp, verdict) => self.handle_verification(lane, stamp, verdict, now),
             Event::Registered(lanes, serial) => self.handle_registration(lanes, serial),
             Event::Answered(sent, answer) => self.handle_answer(sent, answer, now),
+            Event::CaughtUp(broker) => self.brokers.entry(broker).or_default().awaits_round_trip = None,
         }
     }
 
@@ -194,16 +197,17 @@ impl Driver {
         }
 
         let parked = accumulator.oldest_parked().inspect(|(_, since)| alarm.by(*since + timeout));
+        let unread = self.oldest_unread(!accumulator.flushes.is_empty() || accumulator.is_closed());
         // A transaction must not end while partitions are being added to it.
         if !accumulator.flushes.is_empty() && !self.is_registering {
             let oldest_in = |id: &LaneId| {
                 let sent = self.lanes[id.0].window.oldest().map(|batch| batch.id);
                 sent.or(accumulator.queues[id.0].oldest().map(|batch| batch.id))
             };
-            let oldest = self.active.iter().filter_map(oldest_in).chain(parked.map(|(id, _)| id)).min();
+            let oldest = self.active.iter().filter_map(oldest_in).chain(parked.map(|(id, _)| id)).chain(unread).min();
             accumulator.flushes.finish(oldest);
         }
-        if accumulator.is_closed() && self.active.is_empty() && parked.is_none() {
+        if accumulator.is_closed() && self.active.is_empty() && parked.is_none() && unread.is_none() {
             return Step::Stop;
         }
         accumulator.alarm = alarm.0;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use semel_client::BrokerId;
 use semel_client::internal::shared_topic;
+use semel_client::{BrokerId, TopicPartition};
 use tokio::time::Instant;
 
 use super::Driver;
@@ -12,8 +12,11 @@ use crate::accumulator::{Accumulator, LaneId};
 use crate::batch::BatchId;
 use crate::window::Next;
 
-/// A request takes no further batch once it holds this much.
-pub(crate) const REQUEST_SIZE: usize = 4 << 20;
+/// What a batch of `size` bytes adds to a request at most.
+pub(crate) fn size_in_request(size: usize, partition: &TopicPartition) -> usize {
+    const FRAMING: usize = 32;
+    size + partition.topic().len() + FRAMING
+}
 
 /// The batches that one broker could be sent.
 #[derive(Default)]
@@ -125,16 +128,16 @@ impl Driver {
         candidates.sort_unstable_by_key(|candidate| candidate.id);
         let (mut lanes, mut size) = (Vec::with_capacity(candidates.len()), 0);
         for candidate in candidates {
+            size += size_in_request(candidate.size, &self.lanes[candidate.lane.0].partition);
+            if size > self.shared.settings.max_request_size && !lanes.is_empty() {
+                break;
+            }
             if candidate.is_queued
                 && let Some(batch) = accumulator.queues[candidate.lane.0].take_oldest()
             {
                 self.lanes[candidate.lane.0].window.admit(batch);
             }
             lanes.push(candidate.lane);
-            size += candidate.size;
-            if size >= REQUEST_SIZE {
-                break;
-            }
         }
         if let Some(transaction) = &mut accumulator.transaction {
             transaction.report.attempted = true;

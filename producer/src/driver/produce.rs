@@ -52,6 +52,10 @@ impl Driver {
         for id in lanes {
             let Some((attempt, batch, stamp)) = self.lanes[id.0].window.launch(self.identity) else { continue };
             since_turn += batch.plain_len;
+            if self.shared.settings.acks == Acks::None {
+                let unconfirmed = &mut self.brokers.entry(broker).or_default().unconfirmed;
+                *unconfirmed = Some(unconfirmed.map_or(batch.id, |oldest| oldest.min(batch.id)));
+            }
             match self.sealer.seal(batch, stamp) {
                 Ok(bytes) => {
                     self.meters

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Culprit, Trial};
 use crate::Producer;
-use crate::driver::{PAUSE_FOR_COORDINATOR, REQUEST_SIZE};
+use crate::driver::{PAUSE_FOR_COORDINATOR, size_in_request};
 use crate::internal::{Report, Scope};
 use crate::shared::Shared;
 use crate::window::Verdict;
@@ -98,10 +98,13 @@ impl<R: RecordLike> Trial<R> {
                 continue;
             };
             let (size, batches) = by_leader.entry(leader).or_default();
-            if *size < REQUEST_SIZE {
+            let limit = shared.settings.max_request_size;
+            if *size <= limit {
                 let batch = self.partitions[index].next_batch(&mut self.sealer, scope.identity, shared.now())?;
-                *size += batch.len();
-                batches.push((index, batch));
+                *size += size_in_request(batch.len(), &self.partitions[index].partition);
+                if *size <= limit || batches.is_empty() {
+                    batches.push((index, batch));
+                }
             }
         }
         let exchanges = by_leader.into_iter().map(|(broker, (_, batches))| {

@@ -68,6 +68,8 @@ impl Verdict {
             | ErrorCode::NETWORK_EXCEPTION => Self::InDoubt(error),
             // An exception can come after the append as well as before it.
             ErrorCode::UNKNOWN_SERVER_ERROR => Self::InDoubt(error),
+            // Redpanda's, which does not say how far the request came.
+            ErrorCode::BROKER_NOT_AVAILABLE => Self::InDoubt(error),
             ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER => Self::OutOfSequence(error),
             // Without a log start, the broker lost the partition while answering.
             ErrorCode::UNKNOWN_PRODUCER_ID if response.log_start_offset.known().is_none() => Self::NotWritten(error),

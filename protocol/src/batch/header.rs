@@ -21,7 +21,7 @@ const CRC_AT: usize = 17;
 const ATTRIBUTES_AT: usize = 21;
 
 const CODEC_BITS: u16 = 0b111;
-const LOG_APPEND_TIME: u16 = 1 << 3;
+pub(super) const LOG_APPEND_TIME: u16 = 1 << 3;
 const TRANSACTIONAL: u16 = 1 << 4;
 const CONTROL: u16 = 1 << 5;
 const DELETE_HORIZON: u16 = 1 << 6;
@@ -167,7 +167,7 @@ impl BatchHeader {
     }
 }
 
-fn codec_of(attributes: u16) -> Result<Compression, BatchError> {
+pub(super) fn codec_of(attributes: u16) -> Result<Compression, BatchError> {
     match (attributes & CODEC_BITS) as u8 {
         0 => Ok(Compression::None),
         1 => Ok(Compression::Gzip),
@@ -190,5 +190,8 @@ fn crc(batch: &[u8]) -> u32 {
 pub fn assign_position(batch: &mut [u8], base_offset: Offset, leader_epoch: LeaderEpoch) {
     let header = &mut batch[..HEADER_LEN];
     header[..LENGTH_AT].copy_from_slice(&base_offset.0.to_be_bytes());
-    header[LEADER_EPOCH_AT..MAGIC_AT].copy_from_slice(&leader_epoch.0.to_be_bytes());
+    // Older formats have their CRC there.
+    if header[MAGIC_AT].cast_signed() >= MAGIC {
+        header[LEADER_EPOCH_AT..MAGIC_AT].copy_from_slice(&leader_epoch.0.to_be_bytes());
+    }
 }

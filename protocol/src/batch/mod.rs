@@ -1,4 +1,4 @@
-//! Record batches in format 2, the only one since Kafka 0.11.
+//! Record batches in format 2, the only one written since Kafka 0.11. Formats 0 and 1 are read by converting them.
 //!
 //! To write one, leave [`HEADER_LEN`] bytes, append each record with [`RecordFields::write`] (or their compressed
 //! form), and [`BatchHeader::seal`] the whole. To read, split a partition's bytes with [`Batches`], take each batch's
@@ -7,6 +7,7 @@
 mod control;
 mod cursor;
 mod header;
+mod old_formats;
 mod split;
 mod varint;
 mod write;
@@ -23,7 +24,7 @@ use crate::codec::CodecError;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "each message explains its variant and fields")]
 pub enum BatchError {
-    #[error("the batch is in message format {magic}, and Semel reads only format 2 (Kafka 0.11 and later)")]
+    #[error("the batch is in message format {magic}, which is not supported")]
     UnsupportedMagic { magic: i8 },
     #[error("the batch declares a length of {length} bytes, too few for its header")]
     BadLength { length: i32 },
@@ -37,6 +38,8 @@ pub enum BatchError {
     CountMismatch { declared: i32, bytes: usize },
     #[error("record {index} of the batch is malformed: {cause}")]
     BadRecord { index: i32, cause: &'static str },
+    #[error("a message in format {magic} is malformed: {cause}")]
+    BadMessage { magic: i8, cause: &'static str },
     #[error(transparent)]
     Codec(#[from] CodecError),
 }

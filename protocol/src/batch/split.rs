@@ -3,7 +3,7 @@
 use bytes::{Buf, Bytes};
 
 use super::header::{LEADER_EPOCH_AT, LENGTH_AT, MAGIC, MAGIC_AT};
-use super::{BatchError, BatchHeader, HEADER_LEN, RecordCursor};
+use super::{BatchError, BatchHeader, HEADER_LEN, RecordCursor, old_formats};
 use crate::Offset;
 use crate::codec::{Compression, Decompressor};
 
@@ -15,12 +15,20 @@ use crate::codec::{Compression, Decompressor};
 pub struct Batches {
     rest: Bytes,
     failed: bool,
+    /// How far a message in an old format may expand. Without it, those formats are refused.
+    old_formats: Option<usize>,
 }
 
 impl Batches {
     /// Starts at the first byte, which must begin a batch.
     pub fn new(bytes: Bytes) -> Self {
-        Self { rest: bytes, failed: false }
+        Self { rest: bytes, failed: false, old_formats: None }
+    }
+
+    /// Also reads messages in formats 0 and 1, which may expand to `limit` bytes. Each becomes a batch in a new buffer.
+    #[must_use]
+    pub fn with_old_formats(self, limit: usize) -> Self {
+        Self { old_formats: Some(limit), ..self }
     }
 
     /// How many bytes have not been returned as batches.
@@ -36,20 +44,26 @@ impl Batches {
     /// The size of the next batch, if all of it is here.
     fn next_len(&self) -> Result<Option<usize>, BatchError> {
         // Older formats keep the magic in the same place, but have a smaller header and another CRC.
-        match self.rest.get(MAGIC_AT).map(|byte| byte.cast_signed()) {
+        let least = match self.rest.get(MAGIC_AT).map(|byte| byte.cast_signed()) {
             None => return Ok(None),
-            Some(MAGIC) => {}
+            Some(MAGIC) => HEADER_LEN,
+            Some(0 | 1) if self.old_formats.is_some() => old_formats::SMALLEST_MESSAGE,
             Some(magic) => return Err(BatchError::UnsupportedMagic { magic }),
-        }
+        };
         let length = (&self.rest[LENGTH_AT..]).get_i32();
         match usize::try_from(length).map(|length| length + LEADER_EPOCH_AT) {
-            Ok(len) if len >= HEADER_LEN => Ok((len <= self.rest.len()).then_some(len)),
+            Ok(len) if len >= least => Ok((len <= self.rest.len()).then_some(len)),
             _ => Err(BatchError::BadLength { length }),
         }
     }
 
     fn split_next(&mut self) -> Result<Option<Batch>, BatchError> {
         let Some(len) = self.next_len()? else { return Ok(None) };
+        if let Some(limit) = self.old_formats.filter(|_| self.rest[MAGIC_AT].cast_signed() < MAGIC) {
+            let (header, bytes) = old_formats::convert(&self.rest[..len], limit)?;
+            self.rest.advance(len);
+            return Ok(Some(Batch { header, bytes }));
+        }
         let header = BatchHeader::read(&self.rest[..len])?;
         Ok(Some(Batch { header, bytes: self.rest.split_to(len) }))
     }
@@ -92,7 +106,7 @@ impl Batch {
         Offset(self.last_offset().0 + 1)
     }
 
-    /// The batch as it was on the wire, header included.
+    /// The batch in format 2, header included.
     #[inline]
     pub fn bytes(&self) -> &Bytes {
         &self.bytes

@@ -36,6 +36,14 @@ fn descriptor_checksum(descriptor: &[u8]) -> u8 {
     checksum(descriptor).to_le_bytes()[1]
 }
 
+/// Corrects a frame from a message in format 0, whose writers summed the descriptor together with the magic number.
+pub(crate) fn mend_format_0(frame: &mut [u8]) {
+    let has_size = frame.get(4).is_some_and(|flags| flags & CONTENT_SIZE != 0);
+    if let Some([descriptor @ .., checksum]) = frame.get_mut(4..if has_size { 15 } else { 7 }) {
+        *checksum = descriptor_checksum(descriptor);
+    }
+}
+
 pub(super) struct Encoder {
     table: CompressTable,
     block: Vec<u8>,

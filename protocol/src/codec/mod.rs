@@ -11,6 +11,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
+pub(crate) use lz4::mend_format_0;
 use output::Output;
 
 /// How a producer compresses its batches. A consumer needs no setting: each batch names its own codec.

@@ -125,3 +125,25 @@ fn a_coordinator_that_is_not_ready_is_waited_for() {
         assert_eq!((unknown.hits(), loading.hits()), (3, 3));
     });
 }
+
+#[test]
+fn an_idle_connection_is_closed_before_azure_would_drop_it_and_a_busy_one_is_kept() {
+    on_embedded(async |kafka, _| {
+        let (orders, process) = (kafka.topic("orders", 1).await, kafka.instance());
+        let producer = semel::Producer::builder(&process.client()).build().await.unwrap();
+        let send = async || producer.send(semel::Record::to(&orders).value("a")).await.unwrap().await.unwrap();
+        for _ in 0..3 {
+            send().await;
+            sleep(seconds(170)).await;
+            assert!(process.connection_count() > 0);
+        }
+
+        sleep(seconds(20)).await;
+        assert_eq!(process.connection_count(), 0);
+
+        let start = Instant::now();
+        send().await;
+        assert!(start.elapsed() < millis(100), "{:?}", start.elapsed());
+        assert_eq!(kafka.read_committed(&orders).await.len(), 4);
+    });
+}

@@ -96,3 +96,27 @@ fn a_batch_that_expands_past_the_limit_is_an_error_that_names_the_setting() {
         assert_mentions(&consumer.recv().await.unwrap_err(), &["orders-0", "max_decompressed_size"]);
     });
 }
+
+#[test]
+fn a_log_that_began_in_the_old_formats_is_read_and_committed_throughout() {
+    on_embedded(async |kafka, cluster| {
+        let partition = orders_with(&kafka, &[]).await;
+        let sent = ["a", "b", "c", "d"].map(|letter| letter.repeat(50));
+        let mut frame = FrameEncoder::new(Vec::new());
+        frame.write_all(&old_message(1, 0, sent[2].as_bytes())).unwrap();
+        let wrapper = old_message(1, 3, &frame.finish().unwrap());
+        for bytes in
+            [old_message(0, 0, sent[0].as_bytes()), old_message(1, 0, sent[1].as_bytes()), wrapper, plain(&[&sent[3]])]
+        {
+            cluster.append_raw("orders", 0, bytes);
+        }
+
+        for (offset, value) in (0..).zip(&sent) {
+            let mut consumer = member(&kafka, partition.topic()).await;
+            let message = consumer.recv().await.unwrap();
+            assert_eq!((message.offset(), message.value()), (Offset(offset), Some(value.as_bytes())));
+            consumer.commit(&message).await.unwrap();
+            consumer.close().await.unwrap();
+        }
+    });
+}

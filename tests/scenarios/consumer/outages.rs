@@ -94,3 +94,20 @@ fn a_topic_that_is_created_again_is_read_from_its_beginning() {
         assert_eq!(consumer.commit(&old[1]).await.unwrap_err().kind(), ErrorKind::Rebalanced);
     });
 }
+
+#[test]
+fn the_passing_faults_of_tiered_storage_and_of_redpanda_are_retried() {
+    on_embedded(async |kafka, cluster| {
+        let partition = orders_with(&kafka, &["a"]).await;
+        for code in [ErrorCode::UNKNOWN_SERVER_ERROR, ErrorCode::BROKER_NOT_AVAILABLE] {
+            let fail = |api| cluster.next(api).topic("orders").times(3).fail(code);
+            let faults = [Api::ListOffsets, Api::Fetch].map(fail);
+            assert_eq!(take(&mut reader(&kafka, &partition).build().await.unwrap(), 1).await, ["a"]);
+            assert_eq!(faults.map(|fault| fault.hits()), [3, 3]);
+
+            let fault = fail(Api::ListOffsets);
+            let ends = kafka.client().admin().offsets([partition.clone()], semel::admin::OffsetAt::End).await.unwrap();
+            assert_eq!((ends[&partition], fault.hits()), (Offset(1), 3));
+        }
+    });
+}

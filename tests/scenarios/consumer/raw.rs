@@ -27,3 +27,10 @@ pub fn transaction(value: &str, marker: Marker) -> Vec<u8> {
     let header = BatchHeader { producer_id, producer_epoch, transactional: true, ..Default::default() };
     [packed(header, &[value], |records| records), control_batch(marker, producer_id, producer_epoch, 0, 0)].concat()
 }
+
+/// A message in format 0 or 1, without a key. In format 1 its timestamp is 7.
+pub fn old_message(magic: u8, attributes: u8, value: &[u8]) -> Vec<u8> {
+    let timestamp = &7_i64.to_be_bytes()[..8 * usize::from(magic)];
+    let fields = [&[magic, attributes], timestamp, &[0xff; 4], &(value.len() as u32).to_be_bytes(), value].concat();
+    [&[0; 8][..], &(fields.len() as u32 + 4).to_be_bytes(), &crc32fast::hash(&fields).to_be_bytes(), &fields].concat()
+}

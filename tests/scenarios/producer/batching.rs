@@ -127,3 +127,21 @@ fn a_tight_loop_of_sends_lets_other_tasks_run() {
         assert!(other_ran.load(Ordering::Relaxed));
     });
 }
+
+#[test]
+fn no_request_is_larger_than_max_request_size() {
+    on_embedded(async |kafka, cluster| {
+        let orders = kafka.topic("orders", 30).await;
+        let producer = builder(&kafka).max_request_size(100_000).linger(seconds(1)).build().await.unwrap();
+
+        for number in 0..6000 {
+            let partition = if number < 3000 { number % 30 } else { 0 };
+            drop(producer.send(Record::to(&orders).partition(partition).value([7; 300])).await.unwrap());
+        }
+        producer.flush().await.unwrap();
+
+        let largest = cluster.requests().iter().map(|request| request.bytes).max().unwrap();
+        assert!((90_000..100_100).contains(&largest), "{largest}");
+        assert_eq!(cluster.records(&orders).len(), 6000);
+    });
+}

@@ -68,3 +68,15 @@ fn a_missing_topic_is_trouble_while_a_transaction_waits_for_it() {
         assert!(watch.trouble().is_none());
     });
 }
+
+#[test]
+fn redpandas_full_disk_is_waited_out() {
+    on_embedded(async |kafka, cluster| {
+        let producer = warmed_up(&kafka, builder(&kafka)).await;
+        let full = cluster.next(Api::Produce).times(5).fail(ErrorCode::BROKER_NOT_AVAILABLE);
+
+        assert_eq!(deliver(&producer, "orders", &["a", "b"]).await, written_at(1..3));
+
+        assert_eq!((full.hits(), log(&cluster).len()), (5, 3));
+    });
+}

@@ -15,7 +15,7 @@ const MS: Duration = Duration::from_millis(1);
 #[test]
 fn both_dialects_set_up_a_client() {
     let shared = "client.id=till socket.connection.setup.timeout.ms=3 default.api.timeout.ms=4 retry.backoff.ms=2000
-        receive.message.max.bytes=5";
+        receive.message.max.bytes=5 connections.max.idle.ms=8000";
     for own in [
         "bootstrap.servers=a:1 request.timeout.ms=6 metadata.max.age.ms=7",
         "metadata.broker.list=a:1 socket.timeout.ms=6 request.timeout.ms=1 topic.metadata.refresh.interval.ms=7
@@ -23,6 +23,7 @@ fn both_dialects_set_up_a_client() {
     ] {
         let builder = Client::builder("a:1").client_id("till").connect_timeout(3 * MS).operation_timeout(4 * MS);
         let builder = builder.retry_backoff(2000 * MS, 2000 * MS).max_response_size(5).request_timeout(6 * MS);
+        let builder = builder.connections_max_idle(8000 * MS);
         assert_same(ClientBuilder::from_properties(&pairs(own).merge(pairs(shared))), builder.metadata_max_age(7 * MS));
     }
 }
@@ -40,7 +41,11 @@ async fn both_dialects_set_up_a_producer() {
     ] {
         let coded = producer.clone().acks(Acks::Leader).idempotence(false).compression(Compression::Gzip);
         let coded = coded.compression_level(9).linger(20 * MS).batch_size(1000).buffer_memory(2048).max_block(MS);
-        let coded = coded.max_record_size(500).delivery_timeout(900 * MS).partitioner(Partitioner::round_robin());
+        let coded = coded
+            .max_record_size(500)
+            .max_request_size(500)
+            .delivery_timeout(900 * MS)
+            .partitioner(Partitioner::round_robin());
         assert_same(producer.clone().properties(&pairs(words)), coded);
     }
     let lenient = pairs("message.timeout.ms=0 linger.ms=0.5 compression.codec=lz4 compression.level=3 retries=0");

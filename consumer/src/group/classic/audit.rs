@@ -40,7 +40,7 @@ async fn has_orphans(Seat { shared, group }: Seat<'_>) -> Result<bool, Error> {
     let members = response.groups.into_iter().filter(|it| it.group_state == "Stable").flat_map(|it| it.members);
     let (mut subscriptions, mut owned) = (Vec::new(), BTreeSet::new());
     for member in members {
-        subscriptions.push(Subscription::decode(member.member_metadata)?);
+        subscriptions.push(Subscription::of_member(&member.member_id, member.member_metadata));
         owned.extend(decode_assignment(member.member_assignment)?);
     }
     let survey = Survey::of(shared, &subscriptions, deadline).await?;

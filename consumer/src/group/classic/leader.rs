@@ -93,12 +93,8 @@ impl Plan {
         members.sort_by_cached_key(|it| {
             (it.group_instance_id.is_none(), it.group_instance_id.clone(), it.member_id.clone())
         });
-        // Going on without one could give away partitions that it owns.
-        let decode = |member: &JoinGroupResponseMember| {
-            Subscription::decode(member.metadata.clone())
-                .map_err(|error| error.context(format!("member {:?}", member.member_id)))
-        };
-        let subscriptions = members.iter().map(decode).collect::<Result<Vec<_>, _>>()?;
+        let decode = |it: &JoinGroupResponseMember| Subscription::of_member(&it.member_id, it.metadata.clone());
+        let subscriptions = Vec::from_iter(members.iter().map(decode));
         let survey = Survey::of(shared, &subscriptions, deadline).await?;
         for error in &survey.missing {
             tracing::warn!(%error, "a subscribed topic is left out until it can be read");

@@ -36,8 +36,22 @@ impl Subscription {
         payload.encode(CONSUMER_PROTOCOL_VERSION).map_err(malformed("the subscription"))
     }
 
-    pub fn decode(bytes: Bytes) -> Result<Self, Error> {
-        let payload = ConsumerProtocolSubscription::decode(bytes).map_err(malformed("its subscription"))?;
+    /// A member whose bytes make no sense subscribes to nothing. It must not keep the others from their partitions.
+    pub fn of_member(member_id: &str, bytes: Bytes) -> Self {
+        Self::decode(bytes).unwrap_or_else(|error| {
+            tracing::warn!(member = ?member_id, %error, "a member of the group gets no partitions");
+            Self { topics: BTreeSet::new(), owned: Vec::new(), generation: -1 }
+        })
+    }
+
+    fn decode(bytes: Bytes) -> Result<Self, Error> {
+        // kafka-go writes the fields of version 0 under the number 1.
+        let as_version_0 = |error| match bytes.split_first_chunk() {
+            Some(([0, 1], fields)) => ConsumerProtocolSubscription::decode([&[0, 0], fields].concat().into()),
+            _ => Err(error),
+        };
+        let payload = ConsumerProtocolSubscription::decode(bytes.clone()).or_else(as_version_0);
+        let payload = payload.map_err(malformed("its subscription"))?;
         // Java's user data is the generation, and librdkafka's ends with it.
         let in_user_data = payload.user_data.and_then(|data| data.last_chunk().copied()).map_or(-1, i32::from_be_bytes);
         Ok(Self {

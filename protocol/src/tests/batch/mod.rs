@@ -1,6 +1,7 @@
 //! Writing batches and reading them back.
 
 mod malformed;
+mod old_formats;
 mod oracle;
 
 use crate::batch::{
