@@ -1,6 +1,12 @@
 //! Certificates as the usual recipes make them, and their renewal.
 
+use std::sync::Arc;
+
 use semel::ErrorKind;
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::{ServerConfig, crypto};
 
 use super::components::{Job, produce};
 use super::*;
@@ -8,6 +14,15 @@ use super::*;
 /// Its certificate has only the common name `localhost`.
 fn self_signed() -> ClientBuilder {
     Client::builder(address("SELF_SIGNED").replace("127.0.0.1", "localhost"))
+}
+
+/// Presents the certificate of this name.
+pub fn acceptor(name: &str) -> TlsAcceptor {
+    let chain = vec![PemObject::from_pem_file(file(&format!("{name}.pem"))).unwrap()];
+    let config = ServerConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()));
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let config = config.with_single_cert(chain, PemObject::from_pem_file(file(&format!("{name}.key"))).unwrap());
+    TlsAcceptor::from(Arc::new(config.unwrap()))
 }
 
 fn in_directory(name: &str) -> ClientBuilder {
@@ -41,6 +56,23 @@ async fn they_are_still_checked() {
         (in_directory("."), "openssl rehash"),
     ] {
         assert_fault(&promptly(builder.connect()).await.unwrap_err(), ErrorKind::Misconfigured, cause);
+    }
+}
+
+#[tokio::test]
+async fn a_certificate_that_is_itself_trusted_must_be_current_for_servers_and_for_the_host() {
+    for (name, cause) in [("expired", "expired"), ("for-clients", "InvalidPurpose"), ("elsewhere", "this host name")] {
+        let (door, acceptor) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), acceptor(name));
+        let builder = Client::builder(format!("localhost:{}", door.local_addr().unwrap().port())).tls(trusting(name));
+        let serving = async {
+            loop {
+                drop(acceptor.accept(door.accept().await.unwrap().0).await);
+            }
+        };
+        tokio::select! {
+            outcome = promptly(builder.connect()) => assert_fault(&outcome.unwrap_err(), ErrorKind::Misconfigured, cause),
+            () = serving => {}
+        }
     }
 }
 

@@ -1,15 +1,11 @@
 //! Each way to connect, and each way to fail at it.
 
-use std::sync::Arc;
-
 use semel::{ConnectStep, ErrorKind, GroupProtocol, Oidc};
 use tokio::io::{AsyncReadExt, copy_bidirectional};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::{ServerConfig, crypto};
 use wiremock::{Mock, MockServer, matchers};
 
+use super::certificates::acceptor;
 use super::components::{Component, Job, produce};
 use super::*;
 
@@ -146,11 +142,7 @@ async fn a_broker_that_restarts_in_mid_handshake_is_tried_again() {
 
 /// Serves `server` over TLS at `door`, with the broker's certificate.
 async fn terminate_tls(door: &TcpListener, server: &MockServer) {
-    let chain = vec![PemObject::from_pem_file(file("broker.pem")).unwrap()];
-    let config = ServerConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()));
-    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-    let config = config.with_single_cert(chain, PemObject::from_pem_file(file("broker.key")).unwrap());
-    let acceptor = TlsAcceptor::from(Arc::new(config.unwrap()));
+    let acceptor = acceptor("broker");
     loop {
         if let Ok(mut near) = acceptor.accept(door.accept().await.unwrap().0).await {
             _ = copy_bidirectional(&mut near, &mut TcpStream::connect(server.address()).await.unwrap()).await;
